@@ -1,0 +1,63 @@
+# The rules behind build.sh. Sources are found by folder, so a new file needs no line here.
+#
+#   make [SANITIZE=address|thread] program | units | cuda | emu
+
+SANITIZE ?=
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
+CFLAGS ?= -O2 -g1
+CXXFLAGS ?= -O2 -g1
+
+SANITIZER_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZER_thread := -fsanitize=thread
+SANITIZER := $(SANITIZER_$(SANITIZE))
+WARNINGS := -Wall -Wextra $(if $(WERROR),-Werror)
+PROJECT_CPPFLAGS := -D_GNU_SOURCE -Isrc $(CPPFLAGS)
+PROJECT_CFLAGS := -std=gnu11 -fPIC -pthread -fopenmp $(WARNINGS) $(SANITIZER) $(CFLAGS)
+PROJECT_CXXFLAGS := -std=gnu++17 -fPIC -pthread $(WARNINGS) $(SANITIZER) $(CXXFLAGS)
+PROJECT_LDFLAGS := -pthread -fopenmp -Wl,--as-needed $(SANITIZER) $(LDFLAGS)
+LIBRARIES := -ldnnl -lyajl -lutf8proc -liniparser -lpcre2-8 -lsentencepiece -lcurl -lcrypto -lxxhash -lz \
+             -lstdc++ -ldl -lm
+
+SOURCES := $(sort $(shell find src -name '*.c' -o -name '*.cpp'))
+OBJECTS := $(SOURCES:%=$(BUILD)/obj/%.o)
+MAIN_OBJECT := $(BUILD)/obj/src/cli/main.c.o
+ARCHIVE := $(BUILD)/libsquadtrain.a
+
+# Each tests/unit/**/test_*.c is a cmocka program; the other C files there are helpers that all may use.
+UNIT_SOURCES := $(sort $(shell find tests/unit -name 'test_*.c'))
+UNIT_HELPERS := $(filter-out $(UNIT_SOURCES),$(sort $(shell find tests/unit -name '*.c')))
+UNIT_OBJECTS := $(UNIT_SOURCES:%=$(BUILD)/obj/%.o) $(UNIT_HELPERS:%=$(BUILD)/obj/%.o)
+UNIT_ARCHIVE := $(BUILD)/libunit.a
+UNITS := $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/unit/%)
+
+.PHONY: program units
+.SECONDARY:
+.DELETE_ON_ERROR:
+program: $(BUILD)/squadtrain
+units: $(UNITS)
+
+$(BUILD)/obj/%.c.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_CPPFLAGS) $(PROJECT_CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/%.cpp.o: %.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(PROJECT_CPPFLAGS) $(PROJECT_CXXFLAGS) -MMD -MP -c $< -o $@
+
+$(UNIT_OBJECTS): PROJECT_CPPFLAGS += -Itests/unit
+
+$(ARCHIVE): $(filter-out $(MAIN_OBJECT),$(OBJECTS))
+$(UNIT_ARCHIVE): $(UNIT_HELPERS:%=$(BUILD)/obj/%.o)
+$(ARCHIVE) $(UNIT_ARCHIVE):
+	@mkdir -p $(@D) && rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/squadtrain: $(MAIN_OBJECT) $(ARCHIVE)
+	$(CC) $(PROJECT_LDFLAGS) $^ $(LIBRARIES) -o $@
+
+$(BUILD)/unit/%: $(BUILD)/obj/tests/unit/%.c.o $(UNIT_ARCHIVE) $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(CC) $(PROJECT_LDFLAGS) $^ $(LIBRARIES) -lcmocka -o $@
+
+include $(wildcard mk/*.mk)
+-include $(OBJECTS:.o=.d) $(UNIT_OBJECTS:.o=.d)

@@ -1,0 +1,209 @@
+#include "base/files.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { BUFFER_BYTES = 1 << 16 };
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+bool path_is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+char *path_join(const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    return format_text("%s%s%s", folder, length && folder[length - 1] == '/' ? "" : "/", name);
+}
+
+bool make_folders(const char *path, Error *error) {
+    char *prefix = copy_text(path);
+    size_t length = strlen(path);
+    bool ok = true;
+    for (size_t end = 1; ok && end <= length; end++) {
+        if (end < length && path[end] != '/')
+            continue;
+        prefix[end] = '\0';
+        if (!path_is_folder(prefix) && mkdir(prefix, 0777) != 0 &&
+            !(errno == EEXIST && path_is_folder(prefix)))
+            ok = fail_errno(error, "cannot make the folder %s", prefix);
+        prefix[end] = path[end];
+    }
+    free(prefix);
+    return ok;
+}
+
+char *program_folder(void) {
+    char path[PATH_MAX];
+    ssize_t length = readlink("/proc/self/exe", path, sizeof path - 1);
+    if (length <= 0)
+        return copy_text(".");
+    path[length] = '\0';
+    return copy_text(dirname(path));
+}
+
+/* Stops once more than `limit` bytes are in; NULL leaves the cause in errno. */
+static char *read_to_end(int descriptor, size_t expected, size_t limit, size_t *length) {
+    size_t capacity = expected + BUFFER_BYTES;
+    char *bytes = reallocate(NULL, capacity + 1, 1);
+    for (*length = 0; *length <= limit;) {
+        if (*length == capacity) {
+            capacity *= 2;
+            bytes = reallocate(bytes, capacity + 1, 1);
+        }
+        ssize_t got = read(descriptor, bytes + *length, capacity - *length);
+        if (got == 0)
+            break;
+        if (got > 0) {
+            *length += (size_t)got;
+        } else if (errno != EINTR) {
+            free(bytes);
+            return NULL;
+        }
+    }
+    bytes[*length] = '\0';
+    return bytes;
+}
+
+char *file_read(const char *path, size_t limit, size_t *length, Error *error) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    struct stat status;
+    char *bytes = NULL;
+    size_t got = 0;
+    if (descriptor >= 0 && fstat(descriptor, &status) == 0) {
+        got = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+        if (got <= limit)
+            bytes = read_to_end(descriptor, got, limit, &got);
+    }
+    if (got > limit) {
+        fail_input(error, "%s: larger than the limit of %zu bytes", path, limit);
+        free(bytes);
+        bytes = NULL;
+    } else if (!bytes) {
+        fail_input(error, "cannot read %s: %s", path, strerror(errno));
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    if (length)
+        *length = got;
+    return bytes;
+}
+
+bool write_fully(int descriptor, const void *bytes, size_t length) {
+    const char *next = bytes;
+    while (length > 0) {
+        ssize_t written = write(descriptor, next, length);
+        if (written < 0 && errno != EINTR)
+            return false;
+        if (written > 0) {
+            next += written;
+            length -= (size_t)written;
+        }
+    }
+    return true;
+}
+
+struct Writer {
+    char *path, *partial_path;
+    int descriptor;
+    int failure; /* the errno of the first call that failed */
+    size_t buffered;
+    char buffer[BUFFER_BYTES];
+};
+
+static void writer_free(Writer *writer) {
+    free(writer->path);
+    free(writer->partial_path);
+    free(writer);
+}
+
+Writer *writer_open(const char *path, Error *error) {
+    Writer *writer = allocate(1, sizeof *writer);
+    writer->path = copy_text(path);
+    writer->partial_path = format_text("%s" PARTIAL_SUFFIX, path);
+    writer->descriptor = open(writer->partial_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (writer->descriptor >= 0)
+        return writer;
+    fail_errno(error, "cannot write %s", path);
+    writer_free(writer);
+    return NULL;
+}
+
+static void write_through(Writer *writer, const void *bytes, size_t length) {
+    if (!writer->failure && !write_fully(writer->descriptor, bytes, length))
+        writer->failure = errno;
+}
+
+static void flush(Writer *writer) {
+    write_through(writer, writer->buffer, writer->buffered);
+    writer->buffered = 0;
+}
+
+void writer_put(Writer *writer, const void *bytes, size_t length) {
+    if (length > BUFFER_BYTES - writer->buffered)
+        flush(writer);
+    if (length >= BUFFER_BYTES) {
+        write_through(writer, bytes, length);
+    } else if (length > 0) {
+        memcpy(writer->buffer + writer->buffered, bytes, length);
+        writer->buffered += length;
+    }
+}
+
+/* Makes a rename durable. Returns an errno; some file systems cannot sync a folder, which is no failure. */
+static int sync_parent(const char *path) {
+    char *copy = copy_text(path);
+    int descriptor = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int failure = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
+    if (descriptor >= 0)
+        close(descriptor);
+    free(copy);
+    return failure == EINVAL || failure == ENOTSUP || failure == EACCES ? 0 : failure;
+}
+
+bool writer_commit(Writer *writer, Error *error) {
+    flush(writer);
+    int failure = writer->failure;
+    if (!failure && fsync(writer->descriptor) != 0)
+        failure = errno;
+    if (close(writer->descriptor) != 0 && !failure)
+        failure = errno;
+    if (!failure && rename(writer->partial_path, writer->path) != 0)
+        failure = errno;
+    if (failure)
+        unlink(writer->partial_path);
+    else
+        failure = sync_parent(writer->path);
+    if (failure)
+        fail(error, "cannot write %s: %s", writer->path, strerror(failure));
+    writer_free(writer);
+    return !failure;
+}
+
+void writer_abandon(Writer *writer) {
+    if (!writer)
+        return;
+    close(writer->descriptor);
+    unlink(writer->partial_path);
+    writer_free(writer);
+}
+
+bool file_replace(const char *path, const void *bytes, size_t length, Error *error) {
+    Writer *writer = writer_open(path, error);
+    if (!writer)
+        return false;
+    writer_put(writer, bytes, length);
+    return writer_commit(writer, error);
+}

@@ -1,0 +1,34 @@
+/* Reading files, and writing them so that a kill or a full disk never leaves half of one. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+char *path_join(const char *folder, const char *name); /* the caller frees it */
+bool make_folders(const char *path, Error *error);
+
+/* The folder that holds the running program; the caller frees it. */
+char *program_folder(void);
+
+/* A whole file or pipe, with a NUL after it; the caller frees it. A missing file, a folder and one of more
+ * than `limit` bytes are bad input. */
+char *file_read(const char *path, size_t limit, size_t *length, Error *error);
+
+/* Writes all of `bytes` to a descriptor, or leaves the cause in errno. */
+bool write_fully(int descriptor, const void *bytes, size_t length);
+
+/* Writes PATH.partial, then syncs it and renames it. A failed write is remembered, and reported by
+ * writer_commit(). Commit and abandon both free the writer. One thread owns a writer. */
+typedef struct Writer Writer;
+#define PARTIAL_SUFFIX ".partial"
+
+Writer *writer_open(const char *path, Error *error);
+void writer_put(Writer *writer, const void *bytes, size_t length);
+bool writer_commit(Writer *writer, Error *error);
+void writer_abandon(Writer *writer);
+
+/* Open, put and commit. */
+bool file_replace(const char *path, const void *bytes, size_t length, Error *error);
