@@ -1,0 +1,32 @@
+/* What commands do with their settings once they know the model and the machine. Main thread only. */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+#include "train/settings.h"
+
+void settings_init(Settings *settings); /* the defaults */
+void settings_free(Settings *settings);
+
+/* Whether the user chose this key's value, by a file or a flag. */
+bool settings_given(const Settings *settings, const char *key);
+
+/* Applies the `squadtrain` object of FOLDER/config.json, if there is one, beneath the file and the flags, and
+ * checks the settings again. Call it once the model is on disk. */
+bool settings_apply_saved(Settings *settings, const char *model_folder, Error *error);
+
+/* That object, for an exported model. `null_threshold` is the number in use, also where it was tuned. */
+Json *settings_saved_object(const Settings *settings, bool allow_no_answer, double null_threshold);
+
+/* GluonNLP's and run_qa.py's flags give a batch for each device. Call this once the devices are counted, and
+ * before anything reads batch_size. */
+bool settings_resolve_batch(Settings *settings, int devices, Error *error);
+
+/* The text of run.ini; the caller frees it. `resolved` is a shallow copy of `settings` in which the caller
+ * has replaced each UNSET that the run decided, and `revision` by the hub's commit. The commit is written as
+ * the value, and the other decisions as comments. */
+char *settings_run_ini(const Settings *settings, const Settings *resolved);
+
+/* `key = value` lines that are equal for two runs that are the same; the caller frees them. `commit` is the
+ * hub's, or NULL. Data files are left out, so that they may move: add a line for the contents of each. */
+char *settings_identity(const Settings *settings, const char *commit);

@@ -1,0 +1,107 @@
+/* Every setting of a command, as plain values. A field has the name of its key.
+ *
+ * src/cli fills and checks it, from the table in cli/options.c. It owns its strings; text that was not set is
+ * NULL. Threads may share it once the main thread has stopped changing it. */
+#pragma once
+
+#include "device/backend.h"
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* In a number or a choice, this stands for the word that the field's comment gives. */
+enum { UNSET = -1 };
+
+#define NULL_THRESHOLD_BEST ((double)INFINITY)
+
+typedef enum { SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_CONSTANT } Schedule;
+typedef enum { BACKBONE_LAST, BACKBONE_ALL } BackboneLayers;
+typedef enum { DEVICE_CPU, DEVICE_CUDA } DeviceKind;
+enum { ATTENTION_PLAIN };
+
+/* Where a value came from. A later one beats an earlier one. */
+typedef enum { ORIGIN_DEFAULT, ORIGIN_MODEL, ORIGIN_FILE, ORIGIN_PLATFORM, ORIGIN_FLAG } Origin;
+enum { MAX_OPTIONS = 96 };
+
+typedef struct {
+    /* [model] */
+    char *model;
+    char *revision;  /* "main" unless set */
+    char *cache_dir; /* NULL: under HF_HOME or XDG_CACHE_HOME */
+    int layers;      /* UNSET: all */
+    bool random_init;
+    double dropout; /* UNSET: the model's */
+    int lower_case; /* 0, 1, or UNSET: as the tokenizer's files say */
+
+    /* [data] */
+    char **train_files; /* an stb_ds array */
+    char *dev_file;
+    double dev_fraction;
+    int64_t split_seed;
+    int max_seq_length, max_query_length;
+    int doc_stride, doc_overlap;              /* exactly one of the two is UNSET */
+    int max_negative_windows;                 /* UNSET: all */
+    int max_train_examples, max_dev_examples; /* UNSET: all */
+
+    /* [train] */
+    double epochs;  /* 0 only after a backbone stage */
+    int max_steps;  /* UNSET: none */
+    int batch_size; /* over all devices; see settings_resolve_batch() */
+    int max_tokens; /* UNSET: auto */
+    double learning_rate;
+    double warmup_ratio; /* exactly one of it and warmup_steps is UNSET */
+    int warmup_steps;
+    int lr_schedule; /* Schedule */
+    double weight_decay, adam_beta1, adam_beta2, adam_epsilon;
+    double max_grad_norm; /* 0: no clipping */
+    double layerwise_lr_decay;
+    int64_t seed;
+    bool shuffle;
+
+    /* [predict] */
+    int n_best_size, max_answer_length;
+    int allow_no_answer;   /* 0, 1, or UNSET: auto */
+    double null_threshold; /* or NULL_THRESHOLD_BEST */
+
+    /* [distill] */
+    char *teacher;
+    double backbone_epochs, backbone_learning_rate;
+    int backbone_layers; /* BackboneLayers */
+    char *backbone_file;
+    double attention_weight, value_weight, hidden_weight;
+    double temperature, hard_label_weight;
+    int augment;
+
+    /* [run] */
+    int device;             /* DeviceKind, or UNSET: auto */
+    int gpus;               /* at least 1, or UNSET: all visible (one CPU replica) */
+    int precision;          /* Precision, or UNSET: auto */
+    int gradient_precision; /* PRECISION_FP32 or PRECISION_BF16 */
+    int attention;          /* ATTENTION_PLAIN, or UNSET: auto */
+    bool overlap, self_check;
+    int threads;    /* UNSET: the usable cores */
+    double timeout; /* seconds */
+
+    /* [output] */
+    char *output_dir;
+    bool overwrite;
+    int log_steps;
+    int save_steps; /* UNSET: by time */
+    int eval_steps; /* UNSET: each epoch */
+    bool keep_best;
+
+    /* Of single commands. */
+    char *predictions, *null_odds; /* score */
+    char *dump;                    /* features */
+    char *context_file, *context;  /* ask */
+    bool jsonl;                    /* ask: questions come from standard input */
+    char *output;                  /* report: the page to write; "report.html" unless set */
+    char *trace, *shape, *lengths; /* bench */
+    bool sweep;                    /* bench */
+    char **arguments;              /* the words that are not flags or the INI file: an stb_ds array */
+
+    /* For src/cli alone. */
+    int batch_size_per_device;          /* as other trainers' flags count it; 0 once resolved */
+    unsigned char origins[MAX_OPTIONS]; /* an Origin for each row of the table */
+} Settings;
