@@ -1,0 +1,22 @@
+#include "base/bundled.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+/* From the program: an installation, then a checkout or an archive, from its top down to build/address/emu.
+ */
+static const char *const PLACES[] = {"../share/squadtrain", ".", "..", "../..", "../../.."};
+
+char *bundled_path(const char *name) {
+    char *folder = program_folder();
+    char *found = NULL;
+    for (size_t i = 0; !found && i < COUNT_OF(PLACES); i++) {
+        char *candidate = format_text("%s/%s/%s", folder, PLACES[i], name);
+        found = realpath(candidate, NULL);
+        free(candidate);
+    }
+    free(folder);
+    return found;
+}
