@@ -49,3 +49,7 @@ void json_remove(Json *object, const char *key);
 /* Text that ends in a newline: indented, or one line. The caller frees it. */
 char *json_format(const Json *value, bool indented);
 bool json_save(const Json *value, const char *path, Error *error); /* indented, by file_replace() */
+
+/* For writing without a tree: these append to a char array, as text_append() does. */
+void json_append_string(char **text, const char *bytes, size_t length); /* quoted and escaped */
+void json_append_number(char **text, double number);                    /* a whole one gets ".0" */

@@ -1,0 +1,130 @@
+/* Writing JSON. The text is always valid UTF-8 and free of control codes, whatever the strings hold. */
+#include "base/json.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "base/utf8.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <utf8proc.h>
+
+static void append(char **text, const char *piece) {
+    text_append_bytes(text, piece, strlen(piece));
+}
+
+/* Line separators and bidirectional overrides can rearrange a terminal's line as control codes can. */
+static bool needs_escape(int32_t code) {
+    return code < 0x20 || code == '"' || code == '\\' || (code >= 0x7f && code <= 0x9f) ||
+           (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+static void append_escape(char **text, int32_t code) {
+    static const char NAMED[] = "\"\\\n\r\t", LETTERS[] = "\"\\nrt";
+    const char *named = code > 0 && code < 0x80 ? strchr(NAMED, code) : NULL;
+    if (code < 0)
+        append(text, UTF8_REPLACEMENT);
+    else if (named)
+        text_append_bytes(text, (char[]){'\\', LETTERS[named - NAMED]}, 2);
+    else
+        text_append(text, "\\u%04x", code);
+}
+
+void json_append_string(char **text, const char *bytes, size_t length) {
+    append(text, "\"");
+    size_t plain = 0;
+    for (size_t at = 0; at < length;) {
+        int32_t code = (unsigned char)bytes[at];
+        ptrdiff_t size = code < 0x80 ? 1 : utf8proc_iterate((const uint8_t *)bytes + at, length - at, &code);
+        size_t next = at + (size > 0 ? (size_t)size : 1);
+        if (size < 0 || needs_escape(code)) {
+            text_append_bytes(text, bytes + plain, at - plain);
+            append_escape(text, size < 0 ? -1 : code);
+            plain = next;
+        }
+        at = next;
+    }
+    text_append_bytes(text, bytes + plain, length - plain);
+    append(text, "\"");
+}
+
+void json_append_number(char **text, double number) {
+    char digits[32] = "null";
+    for (int precision = DBL_DIG; isfinite(number) && precision <= DBL_DECIMAL_DIG; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, number);
+        if (strtod(digits, NULL) == number)
+            break;
+    }
+    append(text, digits);
+    if (!strpbrk(digits, ".en")) /* transformers refuses an integer where a config has a float */
+        append(text, ".0");
+}
+
+static void append_break(char **text, int depth) {
+    append(text, "\n");
+    for (int i = 0; i < depth; i++)
+        append(text, "  ");
+}
+
+static void append_value(char **text, const Json *value, bool indented, int depth);
+
+static void append_container(char **text, const Json *container, bool indented, int depth) {
+    bool object = container->type == JSON_OBJECT;
+    append(text, object ? "{" : "[");
+    for (size_t i = 0; i < json_count(container); i++) {
+        const Json *item = container->items[i];
+        if (i > 0)
+            append(text, indented ? "," : ", ");
+        if (indented)
+            append_break(text, depth + 1);
+        if (object) {
+            json_append_string(text, item->key ? item->key : "", item->key_length);
+            append(text, ": ");
+        }
+        append_value(text, item, indented, depth + 1);
+    }
+    if (indented && json_count(container) > 0)
+        append_break(text, depth);
+    append(text, object ? "}" : "]");
+}
+
+static void append_value(char **text, const Json *value, bool indented, int depth) {
+    switch (value ? value->type : JSON_NULL) {
+    case JSON_NULL:
+        append(text, "null");
+        break;
+    case JSON_BOOL:
+        append(text, value->boolean ? "true" : "false");
+        break;
+    case JSON_NUMBER:
+        if (value->text)
+            append(text, value->text);
+        else
+            json_append_number(text, value->number);
+        break;
+    case JSON_STRING:
+        json_append_string(text, value->text ? value->text : "", value->length);
+        break;
+    case JSON_ARRAY:
+    case JSON_OBJECT:
+        append_container(text, value, indented, depth);
+        break;
+    }
+}
+
+char *json_format(const Json *value, bool indented) {
+    char *text = NULL;
+    append_value(&text, value, indented, 0);
+    append(&text, "\n");
+    char *copy = copy_bytes(text, arrlenu(text));
+    arrfree(text);
+    return copy;
+}
+
+bool json_save(const Json *value, const char *path, Error *error) {
+    char *text = json_format(value, true);
+    bool ok = file_replace(path, text, strlen(text), error);
+    free(text);
+    return ok;
+}
