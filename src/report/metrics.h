@@ -5,6 +5,8 @@
 
 #define METRICS_FILE "metrics.jsonl"
 #define EVENTS_PREFIX "events.out.tfevents."
+#define EVENTS_SUFFIX ".squadtrain"
+#define EVENTS_PATTERN EVENTS_PREFIX "*" EVENTS_SUFFIX
 
 typedef struct Metrics Metrics;
 

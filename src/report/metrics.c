@@ -1,0 +1,196 @@
+/* metrics.jsonl is the record, and the event file mirrors it line for line. Opening the log rebuilds the
+ * mirror under a new name, which is also what makes a running TensorBoard notice a resume. */
+#include "report/metrics.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "report/events.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static const size_t LARGEST_LOG_BYTES = (size_t)1 << 30;
+static const double LARGEST_STEP = 1e15;
+
+typedef struct {
+    char *path;
+    int descriptor;
+} LogFile;
+
+struct Metrics {
+    LogFile lines, events;
+    Json *latest; /* the members of every line of the latest step */
+};
+
+static double wall_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* -1 where the line has none. */
+static int64_t step_of(const Json *line) {
+    double step = json_number_or(json_get(line, "step"), -1);
+    return step >= 0 && step <= LARGEST_STEP ? (int64_t)step : -1;
+}
+
+Json *metrics_load(const char *folder, Error *error) {
+    char *path = path_join(folder, METRICS_FILE);
+    size_t length = 0;
+    char *text = path_exists(path) ? file_read(path, LARGEST_LOG_BYTES, &length, error) : copy_text("");
+    Json *lines = text ? json_new(JSON_ARRAY) : NULL;
+    for (const char *start = text, *end; text && (end = memchr(start, '\n', length - (size_t)(start - text)));
+         start = end + 1) {
+        Error torn = {0}; /* a power cut can leave anything after the last sync */
+        Json *line = json_parse(start, (size_t)(end - start), path, &torn);
+        if (step_of(line) >= 0)
+            json_push(lines, line);
+        else
+            json_free(line);
+    }
+    free(text);
+    free(path);
+    return lines;
+}
+
+/* Removes our event files, keeping the times of the newest one's records, and moves `stamp` past theirs. */
+static bool remove_events(const char *folder, double **times, long long *stamp, Error *error) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort);
+    if (count < 0)
+        return fail_errno(error, "cannot list %s", folder);
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        bool whole = fnmatch(EVENTS_PATTERN, name, 0) == 0;
+        if (ok && (whole || fnmatch(EVENTS_PATTERN PARTIAL_SUFFIX, name, 0) == 0)) {
+            char *path = path_join(folder, name);
+            Error unreadable = {0}; /* it costs only the times */
+            size_t length;
+            char *bytes = whole ? file_read(path, LARGEST_LOG_BYTES, &length, &unreadable) : NULL;
+            if (bytes) {
+                arrfree(*times);
+                *times = events_decode_times(bytes, length);
+            }
+            long long old_stamp = strtoll(name + strlen(EVENTS_PREFIX), NULL, 10);
+            if (old_stamp >= *stamp && old_stamp < INT64_MAX)
+                *stamp = old_stamp + 1;
+            if (unlink(path) != 0 && errno != ENOENT)
+                ok = fail_errno(error, "cannot remove %s", path);
+            free(bytes);
+            free(path);
+        }
+        free(entries[i]);
+    }
+    free(entries);
+    return ok;
+}
+
+static bool start_file(LogFile *file, const char *folder, const char *name, const char *bytes, size_t length,
+                       Error *error) {
+    file->path = path_join(folder, name);
+    if (!file_replace(file->path, bytes, length, error))
+        return false;
+    file->descriptor = open(file->path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    return file->descriptor >= 0 || fail_errno(error, "cannot write %s", file->path);
+}
+
+static void remember(Metrics *metrics, const Json *line) {
+    if (step_of(metrics->latest) != step_of(line)) {
+        json_free(metrics->latest);
+        metrics->latest = json_new(JSON_OBJECT);
+    }
+    for (size_t i = 0; i < json_count(line); i++)
+        json_set(metrics->latest, json_at(line, i)->key, json_copy(json_at(line, i)));
+}
+
+static void free_metrics(Metrics *metrics) {
+    free(metrics->lines.path);
+    free(metrics->events.path);
+    json_free(metrics->latest);
+    free(metrics);
+}
+
+Metrics *metrics_open(const char *folder, int64_t resume_step, Error *error) {
+    Json *old = resume_step > 0 ? metrics_load(folder, error) : json_new(JSON_ARRAY);
+    double now = wall_seconds(), *times = NULL;
+    long long stamp = (long long)now;
+    bool ok = old && remove_events(folder, &times, &stamp, error);
+
+    Metrics *metrics = allocate(1, sizeof *metrics);
+    metrics->lines.descriptor = metrics->events.descriptor = -1;
+    char *lines = NULL, *events = NULL;
+    events_encode_version(&events, json_count(old) > 0 && arrlen(times) > 0 ? times[0] : now);
+    for (size_t i = 0; i < json_count(old); i++) {
+        const Json *line = json_at(old, i);
+        if (step_of(line) > resume_step)
+            continue;
+        char *text = json_format(line, false);
+        text_append(&lines, "%s", text);
+        free(text);
+        events_encode_scalars(&events, i < arrlenu(times) ? times[i] : now, line);
+        remember(metrics, line);
+    }
+    char *events_name = format_text(EVENTS_PREFIX "%lld" EVENTS_SUFFIX, stamp);
+    ok = ok && start_file(&metrics->lines, folder, METRICS_FILE, lines, arrlenu(lines), error) &&
+         start_file(&metrics->events, folder, events_name, events, arrlenu(events), error);
+    free(events_name);
+    arrfree(lines);
+    arrfree(events);
+    arrfree(times);
+    json_free(old);
+    if (ok)
+        return metrics;
+    metrics_close(metrics, error);
+    return NULL;
+}
+
+static bool append(const LogFile *file, const char *bytes, size_t length, Error *error) {
+    return write_fully(file->descriptor, bytes, length) || fail_errno(error, "cannot write %s", file->path);
+}
+
+bool metrics_append(Metrics *metrics, const Json *line, Error *error) {
+    if (step_of(line) < 0)
+        return fail(error, "a line for %s has no step", metrics->lines.path);
+    char *text = json_format(line, false), *event = NULL;
+    events_encode_scalars(&event, wall_seconds(), line);
+    bool ok = append(&metrics->lines, text, strlen(text), error) &&
+              append(&metrics->events, event, arrlenu(event), error);
+    remember(metrics, line);
+    arrfree(event);
+    free(text);
+    return ok;
+}
+
+bool metrics_has(const Metrics *metrics, int64_t step, const char *key) {
+    return step_of(metrics->latest) == step && json_get(metrics->latest, key);
+}
+
+static bool sync_file(const LogFile *file, Error *error) {
+    return file->descriptor < 0 || fsync(file->descriptor) == 0 ||
+           fail_errno(error, "cannot write %s", file->path);
+}
+
+bool metrics_sync(Metrics *metrics, Error *error) {
+    return sync_file(&metrics->lines, error) && sync_file(&metrics->events, error);
+}
+
+static bool close_file(const LogFile *file, Error *error) {
+    return file->descriptor < 0 || close(file->descriptor) == 0 ||
+           fail_errno(error, "cannot write %s", file->path);
+}
+
+bool metrics_close(Metrics *metrics, Error *error) {
+    if (!metrics)
+        return true;
+    bool ok = metrics_sync(metrics, error);
+    ok &= close_file(&metrics->lines, error);
+    ok &= close_file(&metrics->events, error);
+    free_metrics(metrics);
+    return ok;
+}
