@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/containers.h"
+#include "base/environment.h"
 #include "base/files.h"
 
 #include <math.h>
@@ -38,22 +39,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Progress *newest;
 static bool bar_is_drawn;
 
-static const char *variable(const char *name) {
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static bool is_terminal(void) {
-    const char *kind = variable("TERM");
+    const char *kind = environment("TERM");
     return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
 }
 
 static const char *colour(const char *code) {
-    return is_terminal() && !variable("NO_COLOR") ? code : "";
+    return is_terminal() && !environment("NO_COLOR") ? code : "";
 }
 
 static bool locale_is_utf8(void) {
-    const char *name = variable("LC_ALL") ?: variable("LC_CTYPE") ?: variable("LANG") ?: "C";
+    const char *name = environment("LC_ALL") ?: environment("LC_CTYPE") ?: environment("LANG") ?: "C";
     return strcasestr(name, "utf-8") || strcasestr(name, "utf8");
 }
 

@@ -1,0 +1,12 @@
+/* What Hugging Face's environment variables say, read as its own client reads them. The caller frees
+ * each string. */
+#pragma once
+
+#include "base/error.h"
+
+char *hub_models_folder(const char *cache_dir);
+char *hub_data_folder(const char *cache_dir);
+bool hub_is_offline(void);
+
+/* `token` is NULL where the user has none. */
+bool hub_read_token(char **token, Error *error);
