@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static void set(Error *error, int status, const char *format, va_list arguments) {
     if (error->status != STATUS_DONE)
@@ -65,4 +66,18 @@ bool error_prefix(Error *error, const char *format, ...) {
     append_cause(&prefixed, error->message);
     *error = prefixed;
     return false;
+}
+
+static void (*exit_reporter)(const Error *error);
+
+void set_exit_reporter(void (*report)(const Error *error)) {
+    exit_reporter = report;
+}
+
+void exit_now(const Error *error) {
+    if (exit_reporter)
+        exit_reporter(error);
+    else
+        fprintf(stderr, "squadtrain: %s\n", error->message);
+    _exit(error->status);
 }

@@ -28,6 +28,11 @@ bool fail_with(Error *error, const Error *cause);
 /* Puts "PREFIX: " before the message of an error that is set. */
 bool error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2);
 
+/* For when there is no way back to main(), such as a thread that is stuck in the driver: reports the error
+ * and ends the process without clean-up. main() may set the reporter, before any thread starts. */
+void exit_now(const Error *error) __attribute__((noreturn));
+void set_exit_reporter(void (*report)(const Error *error));
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,51 @@
+#include "base/threads.h"
+
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+/* These calls fail only if the program misuses them, and then nothing shared can be trusted. */
+static void insist(int status, const char *call) {
+    if (status == 0 || status == ETIMEDOUT)
+        return;
+    Error error = {0};
+    fail(&error, "%s failed: %s", call, strerror(status));
+    exit_now(&error);
+}
+
+void monitor_enter(Monitor *monitor) {
+    insist(pthread_mutex_lock(&monitor->mutex), "pthread_mutex_lock");
+}
+
+void monitor_leave(Monitor *monitor) {
+    insist(pthread_mutex_unlock(&monitor->mutex), "pthread_mutex_unlock");
+}
+
+void monitor_notify(Monitor *monitor) {
+    insist(pthread_cond_broadcast(&monitor->changed), "pthread_cond_broadcast");
+}
+
+void monitor_wait(Monitor *monitor) {
+    insist(pthread_cond_wait(&monitor->changed, &monitor->mutex), "pthread_cond_wait");
+}
+
+void monitor_wait_for(Monitor *monitor, double seconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    long nanoseconds = until.tv_nsec + (long)(seconds * 1e9);
+    until.tv_sec += nanoseconds / 1000000000;
+    until.tv_nsec = nanoseconds % 1000000000;
+    insist(pthread_cond_timedwait(&monitor->changed, &monitor->mutex, &until), "pthread_cond_timedwait");
+}
+
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument, Error *error) {
+    int status = pthread_create(thread, NULL, run, argument);
+    if (status != 0)
+        return fail(error, "cannot start a %s thread: %s", name, strerror(status));
+    (void)pthread_setname_np(*thread, name); /* only a label */
+    return true;
+}
+
+void thread_join(pthread_t thread) {
+    insist(pthread_join(thread, NULL), "pthread_join");
+}

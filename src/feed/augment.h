@@ -1,0 +1,29 @@
+/* Variants of a context, in which words are swapped for their neighbours in an embedding table.
+ *
+ * One whole-word token replaces another, so every position, and with it the answer's label, stays right. */
+#pragma once
+
+#include "base/random.h"
+#include "text/tokenizer.h"
+
+enum { NEIGHBOURS_PER_WORD = 15 };
+#define SWAP_PROBABILITY 0.4
+
+/* Read-only once found, so threads may share it. */
+typedef struct Neighbours Neighbours;
+
+/* By cosine, among the whole words. `embeddings` is [at least the tokenizer's size, width]. */
+Neighbours *neighbours_find(const Tokenizer *tokenizer, const float *embeddings, int width, int threads,
+                            Error *error);
+void neighbours_free(Neighbours *neighbours); /* accepts NULL */
+
+/* Nearest first. A token that is never swapped has none. */
+const int32_t *neighbours_of(const Neighbours *neighbours, int32_t id, int *count);
+
+typedef struct {
+    const Neighbours *neighbours;
+    Random random;
+} Augmenter;
+
+/* A Rewrite of squad/windows.h; `augmenter` is an Augmenter. */
+void augment_context(void *augmenter, int32_t *ids, Tokens tokens, size_t answer_begin, size_t answer_end);

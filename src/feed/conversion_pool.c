@@ -1,0 +1,201 @@
+#include "feed/conversion_pool.h"
+
+#include "base/containers.h"
+#include "base/threads.h"
+
+/* A task is a run of items that one worker converts. Its windows are handed over in parcels, so that the lock
+ * is rarely taken and a document of thousands of windows never waits in memory whole. */
+enum { TASK_ITEMS = 32, PARCEL_WINDOWS = 128, TASKS_PER_WORKER = 4, MAX_WORKERS = 16 };
+
+typedef struct {
+    FeedWindow **parcel; /* waiting for the reader, or NULL */
+    bool complete;       /* no parcel follows this one */
+} Task;
+
+struct ConversionPool {
+    Source *source;
+    pthread_t *workers;
+
+    Monitor monitor;
+    int64_t epoch;
+    const uint32_t *order;
+    size_t task_count, tasks_taken, tasks_read;
+    Task *ring;
+    size_t ring_size;
+    Error error; /* set by a failure or a cancel */
+
+    FeedWindow **reading; /* the reader's own */
+    size_t windows_read;
+};
+
+static void free_windows(FeedWindow **windows, size_t first) {
+    for (size_t i = first; i < arrlenu(windows); i++)
+        free(windows[i]);
+    arrfree(windows);
+}
+
+static FeedWindow *copy_window(Window window, size_t item, size_t index, size_t siblings) {
+    FeedWindow *copy = reallocate(NULL, 1, sizeof *copy + (size_t)window.length * sizeof *copy->ids);
+    int first_type_length = 0;
+    while (first_type_length < window.length && window.types[first_type_length] == 0)
+        first_type_length++;
+    *copy = (FeedWindow){.item = (uint32_t)item,
+                         .index = (uint32_t)index,
+                         .siblings = (uint32_t)siblings,
+                         .length = window.length,
+                         .second_type_start = first_type_length,
+                         .start_position = window.start_position,
+                         .end_position = window.end_position};
+    memcpy(copy->ids, window.ids, (size_t)window.length * sizeof *copy->ids);
+    return copy;
+}
+
+static void stop_with(ConversionPool *pool, const Error *error) {
+    monitor_enter(&pool->monitor);
+    fail_with(&pool->error, error);
+    monitor_notify(&pool->monitor);
+    monitor_leave(&pool->monitor);
+}
+
+static bool hand_over(ConversionPool *pool, Task *task, FeedWindow ***parcel, bool complete) {
+    monitor_enter(&pool->monitor);
+    while (task->parcel && !pool->error.status)
+        monitor_wait(&pool->monitor);
+    bool ok = !pool->error.status;
+    if (ok) {
+        *task = (Task){*parcel, complete};
+        *parcel = NULL;
+        monitor_notify(&pool->monitor);
+    }
+    monitor_leave(&pool->monitor);
+    return ok;
+}
+
+static bool convert_task(ConversionPool *pool, void *cursor, size_t number) {
+    const Source *source = pool->source;
+    Task *task = &pool->ring[number % pool->ring_size];
+    FeedWindow **parcel = NULL;
+    Error error = {0};
+    bool ok = true;
+    for (size_t at = number * TASK_ITEMS; ok && at < (number + 1) * TASK_ITEMS && at < source->item_count;
+         at++) {
+        size_t item = pool->order[at], count = 0;
+        ok = source->begin(cursor, pool->epoch, item, &count, &error);
+        for (size_t i = 0; ok && i < count; i++) {
+            arrput(parcel, copy_window(source->window(cursor, i), item, i, count));
+            if (arrlen(parcel) == PARCEL_WINDOWS)
+                ok = hand_over(pool, task, &parcel, false);
+        }
+    }
+    if (error.status)
+        stop_with(pool, &error);
+    ok = ok && hand_over(pool, task, &parcel, true);
+    free_windows(parcel, 0);
+    return ok;
+}
+
+static bool take_task(ConversionPool *pool, size_t *number) {
+    monitor_enter(&pool->monitor);
+    while (!pool->error.status &&
+           (pool->tasks_taken == pool->task_count || pool->tasks_taken - pool->tasks_read == pool->ring_size))
+        monitor_wait(&pool->monitor);
+    bool ok = !pool->error.status;
+    if (ok)
+        *number = pool->tasks_taken++;
+    monitor_leave(&pool->monitor);
+    return ok;
+}
+
+static void *work(void *argument) {
+    ConversionPool *pool = argument;
+    void *cursor = pool->source->open_cursor(pool->source);
+    size_t number;
+    while (take_task(pool, &number) && convert_task(pool, cursor, number))
+        continue;
+    pool->source->close_cursor(cursor);
+    return NULL;
+}
+
+static size_t tasks_in_epoch(const Source *source) {
+    return (source->item_count + TASK_ITEMS - 1) / TASK_ITEMS;
+}
+
+ConversionPool *conversion_pool_start(Source *source, int threads, Error *error) {
+    size_t workers = (size_t)(threads < MAX_WORKERS ? threads : MAX_WORKERS);
+    if (workers > tasks_in_epoch(source))
+        workers = tasks_in_epoch(source);
+    ConversionPool *pool = allocate(1, sizeof *pool);
+    pool->source = source;
+    pool->monitor = MONITOR_INITIALIZER;
+    pool->ring_size = workers * TASKS_PER_WORKER;
+    pool->ring = allocate(pool->ring_size, sizeof *pool->ring);
+    for (size_t i = 0; i < workers; i++) {
+        pthread_t thread;
+        if (!thread_start(&thread, "conversion", work, pool, error)) {
+            conversion_pool_stop(pool);
+            return NULL;
+        }
+        arrput(pool->workers, thread);
+    }
+    return pool;
+}
+
+void conversion_pool_begin(ConversionPool *pool, int64_t epoch, const uint32_t *order) {
+    monitor_enter(&pool->monitor);
+    pool->epoch = epoch;
+    pool->order = order;
+    pool->task_count = tasks_in_epoch(pool->source);
+    pool->tasks_taken = pool->tasks_read = 0;
+    monitor_notify(&pool->monitor);
+    monitor_leave(&pool->monitor);
+}
+
+/* Leaves `reading` empty at the epoch's end. */
+static bool fetch_parcel(ConversionPool *pool, Error *error) {
+    arrfree(pool->reading);
+    pool->windows_read = 0;
+    monitor_enter(&pool->monitor);
+    while (!pool->reading && pool->tasks_read < pool->task_count && !pool->error.status) {
+        Task *task = &pool->ring[pool->tasks_read % pool->ring_size];
+        if (!task->parcel && !task->complete) {
+            monitor_wait(&pool->monitor);
+            continue;
+        }
+        pool->reading = task->parcel;
+        pool->tasks_read += task->complete;
+        *task = (Task){0};
+        monitor_notify(&pool->monitor);
+    }
+    bool ok = !pool->error.status || fail_with(error, &pool->error);
+    monitor_leave(&pool->monitor);
+    return ok;
+}
+
+bool conversion_pool_next(ConversionPool *pool, FeedWindow **window, Error *error) {
+    *window = NULL;
+    if (pool->windows_read == arrlenu(pool->reading) && !fetch_parcel(pool, error))
+        return false;
+    if (pool->reading)
+        *window = pool->reading[pool->windows_read++];
+    return true;
+}
+
+void conversion_pool_cancel(ConversionPool *pool) {
+    Error cancelled = {0};
+    fail(&cancelled, "conversion was cancelled");
+    stop_with(pool, &cancelled);
+}
+
+void conversion_pool_stop(ConversionPool *pool) {
+    if (!pool)
+        return;
+    conversion_pool_cancel(pool);
+    for (size_t i = 0; i < arrlenu(pool->workers); i++)
+        thread_join(pool->workers[i]);
+    for (size_t i = 0; i < pool->ring_size; i++)
+        free_windows(pool->ring[i].parcel, 0);
+    free_windows(pool->reading, pool->windows_read);
+    arrfree(pool->workers);
+    free(pool->ring);
+    free(pool);
+}
