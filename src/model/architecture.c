@@ -1,0 +1,328 @@
+/* Reads config.json strictly: a setting that would change the arithmetic is either honoured or refused. */
+#include "model/architecture.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "model/family.h"
+
+#include <string.h>
+
+/* Far above any published encoder. They keep a tensor's indices within an int, and the fields of the dropout
+ * hash apart. */
+enum {
+    MAX_LAYERS = 256,
+    MAX_WIDTH = 16384,
+    MAX_INNER_WIDTH = 65536,
+    MAX_HEADS = 1024,
+    MAX_VOCABULARY = 1 << 24,
+    MAX_POSITIONS = 65536,
+    MAX_TYPES = 1024,
+    WIDTH_STEP = 8 /* kernels load 16 bytes at a time */
+};
+
+static const struct {
+    const char *name;
+    Activation activation;
+} ACTIVATIONS[] = {
+    {"gelu", ACTIVATION_GELU},           {"gelu_python", ACTIVATION_GELU},
+    {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+    {"gelu_fast", ACTIVATION_GELU_TANH}, {"gelu_accurate", ACTIVATION_GELU_TANH},
+    {"relu", ACTIVATION_RELU},
+};
+
+/* Keys that must be absent, null, false or empty. */
+static const struct {
+    const char *key, *reason;
+} REFUSED_KEYS[] = {
+    {"is_decoder", "only encoders work"},
+    {"add_cross_attention", "only encoders work"},
+    {"sinusoidal_pos_embds", "only learned absolute positions work"},
+    {"pruned_heads", "only models with all their attention heads work"},
+    {"quantization_config", "only float32, float16 and bfloat16 weights work"},
+    {"auto_map", "a model that brings its own Python code does not work"},
+};
+
+/* A null value counts as no value. */
+static const Json *setting(const Json *config, const char *key) {
+    const Json *value = key ? json_get(config, key) : NULL;
+    return value && value->type != JSON_NULL ? value : NULL;
+}
+
+static int read_integer(const Json *config, const char *key, int fallback, int least, int most,
+                        Error *error) {
+    const Json *value = setting(config, key);
+    if (!value)
+        return fallback;
+    double number = json_number_or(value, NAN);
+    if (number >= least && number <= most && number == floor(number))
+        return (int)number;
+    fail_input(error, "%s must be a whole number from %d to %d", key, least, most);
+    return fallback;
+}
+
+static double read_fraction(const Json *config, const char *key, double fallback, Error *error) {
+    const Json *value = setting(config, key);
+    double number = value ? json_number_or(value, NAN) : fallback;
+    if (!(number >= 0 && number < 1))
+        fail_input(error, "%s must be a number from 0 to below 1", key);
+    return number;
+}
+
+static bool is_family(const Family *family, const char *model_type, const char *class_name) {
+    if (model_type)
+        return strcmp(model_type, family->model_type) == 0;
+    size_t length = strlen(family->class_name);
+    return strncmp(class_name, family->class_name, length) == 0 &&
+           (strncmp(class_name + length, "For", 3) == 0 || strcmp(class_name + length, "Model") == 0);
+}
+
+static const Family *find_family(const Json *config, Error *error) {
+    const Json *type_value = setting(config, "model_type");
+    const char *model_type = type_value ? json_string_or(type_value, "") : NULL;
+    const char *class_name = json_string_or(json_at(json_get(config, "architectures"), 0), "");
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        if (is_family(&FAMILIES[i], model_type, class_name))
+            return &FAMILIES[i];
+    /* Google's and NVIDIA's configs are older than model_type. */
+    const Family *bert = &FAMILIES[0];
+    if (!model_type && !*class_name && setting(config, bert->keys->layers) &&
+        setting(config, bert->keys->inner_width) && !setting(config, "embedding_size"))
+        return bert;
+
+    char *supported = NULL;
+    for (size_t i = 0; i < FAMILY_COUNT; i++)
+        text_append(&supported, "%s%s", i ? ", " : "", FAMILIES[i].model_type);
+    if (model_type || *class_name)
+        fail_input(error, "the architecture \"%.100s\" is not supported; these are: %s",
+                   model_type ? model_type : class_name, supported);
+    else
+        fail_input(error, "it has no model_type; add one of: %s", supported);
+    arrfree(supported);
+    return NULL;
+}
+
+static Activation read_activation(const Json *config, const char *key, Error *error) {
+    const Json *value = setting(config, key);
+    const char *name = value ? json_string_or(value, "") : "gelu";
+    for (size_t i = 0; i < COUNT_OF(ACTIVATIONS); i++)
+        if (strcmp(name, ACTIVATIONS[i].name) == 0)
+            return ACTIVATIONS[i].activation;
+    char *supported = NULL;
+    for (size_t i = 0; i < COUNT_OF(ACTIVATIONS); i++)
+        text_append(&supported, "%s%s", i ? ", " : "", ACTIVATIONS[i].name);
+    fail_input(error, "%s \"%.100s\" is not supported; these are: %s", key, name, supported);
+    arrfree(supported);
+    return ACTIVATION_GELU;
+}
+
+static bool is_set(const Json *value) {
+    if (value && (value->type == JSON_ARRAY || value->type == JSON_OBJECT))
+        return json_count(value) > 0;
+    return value && json_bool_or(value, true) && json_number_or(value, 1) != 0;
+}
+
+static void refuse_variants(const Json *config, Error *error) {
+    const Json *positions = setting(config, "position_embedding_type");
+    if (positions && strcmp(json_string_or(positions, ""), "absolute") != 0)
+        fail_input(error, "position_embedding_type \"%.100s\" is not supported; only \"absolute\" is",
+                   json_string_or(positions, ""));
+    for (size_t i = 0; i < COUNT_OF(REFUSED_KEYS); i++)
+        if (is_set(setting(config, REFUSED_KEYS[i].key)))
+            fail_input(error, "%s is not supported: %s", REFUSED_KEYS[i].key, REFUSED_KEYS[i].reason);
+}
+
+static void read_sizes(Architecture *model, const Json *config, Error *error) {
+    const Family *family = model->family;
+    const ConfigKeys *keys = family->keys;
+    const ArchitectureSizes *usual = &family->default_sizes;
+    model->stored_layers = read_integer(config, keys->layers, usual->layers, 1, MAX_LAYERS, error);
+    model->width = read_integer(config, keys->width, usual->width, 1, MAX_WIDTH, error);
+    model->heads = read_integer(config, keys->heads, usual->heads, 1, MAX_HEADS, error);
+    model->inner_width =
+        read_integer(config, keys->inner_width, usual->inner_width, 1, MAX_INNER_WIDTH, error);
+    model->embedding_width = model->width;
+    if (family->default_embedding_width)
+        model->embedding_width =
+            read_integer(config, "embedding_size", family->default_embedding_width, 1, MAX_WIDTH, error);
+    model->vocabulary_size =
+        read_integer(config, "vocab_size", usual->vocabulary_size, 1, MAX_VOCABULARY, error);
+    model->position_count =
+        read_integer(config, "max_position_embeddings", usual->position_count, 1, MAX_POSITIONS, error);
+    model->type_count = keys->type_count ? read_integer(config, keys->type_count, 2, 1, MAX_TYPES, error) : 0;
+
+    /* Here null is a value: no row is padding. */
+    bool is_null = json_get(config, "pad_token_id") && !family->positions_follow_padding_id;
+    model->padding_id = read_integer(config, "pad_token_id", is_null ? -1 : family->default_padding_id, -1,
+                                     model->vocabulary_size - 1, error);
+    model->position_offset = family->positions_follow_padding_id ? model->padding_id + 1 : 0;
+}
+
+static void check_width_step(const char *key, int width, Error *error) {
+    if (width % WIDTH_STEP != 0)
+        fail_input(error, "%s %d is not supported; it must be a multiple of %d", key, width, WIDTH_STEP);
+}
+
+static void check_sizes(const Architecture *model, Error *error) {
+    const ConfigKeys *keys = model->family->keys;
+    if (model->width % model->heads != 0)
+        fail_input(error, "%s %d is not a multiple of %s %d", keys->width, model->width, keys->heads,
+                   model->heads);
+    if (model->width / model->heads > MAX_HEAD_SIZE)
+        fail_input(error, "attention heads of size %d are not supported; the largest is %d",
+                   model->width / model->heads, MAX_HEAD_SIZE);
+    check_width_step(keys->width, model->width, error);
+    check_width_step(keys->inner_width, model->inner_width, error);
+    check_width_step("embedding_size", model->embedding_width, error);
+    if ((int64_t)model->vocabulary_size * model->embedding_width > INT32_MAX)
+        fail_input(error, "a word table of %d by %d is not supported; the limit is %d elements",
+                   model->vocabulary_size, model->embedding_width, INT32_MAX);
+    if (model->position_offset >= model->position_count)
+        fail_input(error, "max_position_embeddings %d leaves no position after pad_token_id %d",
+                   model->position_count, model->padding_id);
+}
+
+static void read_arithmetic(Architecture *model, const Json *config, Error *error) {
+    const ConfigKeys *keys = model->family->keys;
+    model->activation = read_activation(config, keys->activation, error);
+    model->norm_epsilon = (float)read_fraction(config, keys->norm_epsilon, 1e-12, error);
+    model->hidden_dropout = read_fraction(config, keys->hidden_dropout, 0.1, error);
+    model->attention_dropout = read_fraction(config, keys->attention_dropout, 0.1, error);
+    model->head_dropout = keys->head_dropout ? read_fraction(config, keys->head_dropout, 0.1, error) : 0;
+    model->initial_deviation = read_fraction(config, "initializer_range", 0.02, error);
+}
+
+static bool read_config(Architecture *model, const Json *config, Error *error) {
+    if (config->type != JSON_OBJECT)
+        return fail_input(error, "it is not a JSON object");
+    model->family = find_family(config, error);
+    if (!model->family)
+        return false;
+    refuse_variants(config, error);
+    read_sizes(model, config, error);
+    check_sizes(model, error);
+    read_arithmetic(model, config, error);
+    return error->status == STATUS_DONE;
+}
+
+static bool apply_changes(Architecture *model, ArchitectureChanges changes, Error *error) {
+    if (changes.layers < 0 || changes.layers > model->stored_layers)
+        return fail_input(error, "layers is %d, but %s has %d. Use --layers %d or fewer.", changes.layers,
+                          model->name, model->stored_layers, model->stored_layers);
+    model->layers = changes.layers ? changes.layers : model->stored_layers;
+    if (changes.dropout >= 1)
+        return fail_input(error, "dropout is %g, but must be below 1", changes.dropout);
+    if (changes.dropout >= 0) {
+        model->hidden_dropout = model->attention_dropout = changes.dropout;
+        model->head_dropout = model->family->keys->head_dropout ? changes.dropout : 0;
+    }
+    return true;
+}
+
+static Architecture *build(const Json *config, const char *name, const char *place,
+                           ArchitectureChanges changes, Error *error) {
+    Architecture *model = allocate(1, sizeof *model);
+    model->name = copy_text(name);
+    model->config = json_copy(config);
+    if (!read_config(model, config, error))
+        error_prefix(error, "%s", place);
+    else if (apply_changes(model, changes, error))
+        return model;
+    architecture_free(model);
+    return NULL;
+}
+
+Architecture *architecture_from_config(const Json *config, const char *name, ArchitectureChanges changes,
+                                       Error *error) {
+    return build(config, name, name, changes, error);
+}
+
+static Json *load_config(const char *folder, const char *path, Error *error) {
+    if (!path_exists(path)) {
+        fail_input(error, "%s has no config.json. A model is a Hugging Face folder, or a hub name.", folder);
+        return NULL;
+    }
+    return json_load(path, error);
+}
+
+Architecture *architecture_load(const char *folder, ArchitectureChanges changes, Error *error) {
+    char *path = path_join(folder, "config.json");
+    Json *config = load_config(folder, path, error);
+    Architecture *model = config ? build(config, folder, path, changes, error) : NULL;
+    json_free(config);
+    free(path);
+    return model;
+}
+
+Architecture *architecture_from_sizes(ArchitectureSizes sizes, ArchitectureChanges changes, Error *error) {
+    const Family *bert = &FAMILIES[0];
+    Json *config = json_new(JSON_OBJECT);
+    json_set(config, "model_type", json_new_string(bert->model_type));
+    json_set(config, bert->keys->layers, json_new_integer(sizes.layers));
+    json_set(config, bert->keys->width, json_new_integer(sizes.width));
+    json_set(config, bert->keys->heads, json_new_integer(sizes.heads));
+    json_set(config, bert->keys->inner_width, json_new_integer(sizes.inner_width));
+    json_set(config, "vocab_size", json_new_integer(sizes.vocabulary_size));
+    json_set(config, "max_position_embeddings", json_new_integer(sizes.position_count));
+    Architecture *model = architecture_from_config(config, "the given shape", changes, error);
+    json_free(config);
+    return model;
+}
+
+void architecture_free(Architecture *architecture) {
+    if (!architecture)
+        return;
+    json_free(architecture->config);
+    free(architecture->name);
+    free(architecture);
+}
+
+bool architecture_check_input(const Architecture *architecture, int token_count, int type_count,
+                              int max_seq_length, Error *error) {
+    if (token_count > architecture->vocabulary_size)
+        return fail_input(
+            error,
+            "%s: the vocabulary has %d tokens, but the embedding has only %d rows (vocab_size). "
+            "Use the tokenizer that the model was trained with.",
+            architecture->name, token_count, architecture->vocabulary_size);
+    if (architecture->type_count > 0 && type_count > architecture->type_count)
+        return fail_input(
+            error,
+            "%s: the tokenizer uses %d token types, but the model has only %d (type_vocab_size). "
+            "Use the tokenizer that the model was trained with.",
+            architecture->name, type_count, architecture->type_count);
+    int longest = architecture->position_count - architecture->position_offset;
+    if (max_seq_length > longest)
+        return fail_input(
+            error,
+            "max_seq_length is %d, but %s has positions for %d tokens. Use --max-seq-length %d or less.",
+            max_seq_length, architecture->name, longest, longest);
+    return true;
+}
+
+Json *architecture_export_config(const Architecture *architecture, const Json *settings) {
+    /* These describe the folder that the model came from. With another task's labels or a 16-bit type,
+     * transformers would refuse the span head or halve the weights. */
+    static const char *const inherited[] = {
+        "id2label",     "label2id",    "num_labels",    "_num_labels",          "finetuning_task",
+        "problem_type", "torch_dtype", "_name_or_path", "transformers_version", "squadtrain"};
+    const Family *family = architecture->family;
+    Json *config = json_copy(architecture->config);
+    for (size_t i = 0; i < COUNT_OF(inherited); i++)
+        json_remove(config, inherited[i]);
+
+    char *class_name = format_text("%sForQuestionAnswering", family->class_name);
+    Json *classes = json_new(JSON_ARRAY);
+    json_push(classes, json_new_string(class_name));
+    free(class_name);
+    json_set(config, "architectures", classes);
+    json_set(config, "model_type", json_new_string(family->model_type));
+    json_set(config, family->keys->layers, json_new_integer(architecture->layers));
+    json_set(config, "dtype", json_new_string("float32"));
+    if (settings)
+        json_set(config, "squadtrain", json_copy(settings));
+    return config;
+}
+
+const char *architecture_family_name(const Architecture *architecture) {
+    return architecture->family->name;
+}

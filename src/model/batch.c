@@ -1,0 +1,142 @@
+#include "model/batch.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { ARRAY_ALIGNMENT = 4 /* elements: 16 bytes */, NO_SLOT = -1 };
+
+/* Where each array starts, in 32-bit elements. The groups come last, so that a batch without them is a
+ * shorter upload. */
+typedef struct {
+    size_t offsets, window_keys, labels, token_ids, token_types, token_windows;
+    size_t group_rows, group_offsets, group_slots, end;
+} Places;
+
+static size_t after(size_t start, size_t count) {
+    return start + (count + ARRAY_ALIGNMENT - 1) / ARRAY_ALIGNMENT * ARRAY_ALIGNMENT;
+}
+
+static Places find_places(size_t tokens, size_t windows, size_t groups) {
+    Places places = {0};
+    places.window_keys = after(places.offsets, windows + 1);
+    places.labels = after(places.window_keys, windows);
+    places.token_ids = after(places.labels, 2 * windows);
+    places.token_types = after(places.token_ids, tokens);
+    places.token_windows = after(places.token_types, tokens);
+    places.group_offsets = after(places.token_windows, tokens);
+    places.group_slots = after(places.group_offsets, groups + 1);
+    places.group_rows = after(places.group_slots, groups);
+    places.end = after(places.group_rows, groups ? tokens : 0);
+    return places;
+}
+
+size_t batch_block_bytes(int tokens, int windows) {
+    return find_places((size_t)tokens, (size_t)windows, (size_t)tokens).end * sizeof(int32_t);
+}
+
+/* A bitmap sorts in time that is linear in the tokens, plus a 64th of the vocabulary. */
+int batch_distinct_ids(const BatchWindow *windows, int count, int padding_id, int32_t *ids) {
+    int32_t largest = 0;
+    for (int w = 0; w < count; w++)
+        for (int i = 0; i < windows[w].length; i++)
+            largest = windows[w].ids[i] > largest ? windows[w].ids[i] : largest;
+    int words = largest / 64 + 1;
+    uint64_t *seen = allocate((size_t)words, sizeof *seen);
+    for (int w = 0; w < count; w++)
+        for (int i = 0; i < windows[w].length; i++)
+            if (windows[w].ids[i] != padding_id)
+                seen[windows[w].ids[i] / 64] |= (uint64_t)1 << (windows[w].ids[i] % 64);
+    int distinct = 0;
+    for (int word = 0; word < words; word++)
+        for (uint64_t bits = seen[word]; bits; bits &= bits - 1)
+            ids[distinct++] = word * 64 + __builtin_ctzll(bits);
+    free(seen);
+    return distinct;
+}
+
+static int32_t find_slot(const WordSlots *slots, int32_t id) {
+    int32_t low = 0;
+    for (int32_t left = slots->count; left > 1; left -= left / 2) /* without a branch to mispredict */
+        low += slots->ids[low + left / 2] <= id ? left / 2 : 0;
+    return slots->ids[low] == id ? low : NO_SLOT;
+}
+
+/* A counting sort of the rows by slot. */
+static void pack_groups(int32_t *block, PackedBatch *packed, const WordSlots *slots) {
+    size_t tokens = (size_t)packed->tokens, windows = (size_t)packed->windows;
+    const int32_t *token_ids = block + find_places(tokens, windows, 0).token_ids;
+    int32_t *token_slots = allocate(tokens + (size_t)slots->count, sizeof *token_slots);
+    int32_t *cursors = token_slots + tokens;
+    for (size_t row = 0; row < tokens; row++) {
+        token_slots[row] = find_slot(slots, token_ids[row]);
+        if (token_slots[row] != NO_SLOT && cursors[token_slots[row]]++ == 0)
+            packed->groups++;
+    }
+
+    Places places = find_places(tokens, windows, (size_t)packed->groups);
+    memset(block + places.group_offsets, 0, (places.end - places.group_offsets) * sizeof *block);
+    int32_t *group_offsets = block + places.group_offsets;
+    for (int32_t slot = 0, group = 0; slot < slots->count; slot++) {
+        if (cursors[slot] == 0)
+            continue;
+        block[places.group_slots + (size_t)group] = slot;
+        group_offsets[group + 1] = group_offsets[group] + cursors[slot];
+        cursors[slot] = group_offsets[group++];
+    }
+    for (size_t row = 0; row < tokens; row++)
+        if (token_slots[row] != NO_SLOT)
+            block[places.group_rows + (size_t)cursors[token_slots[row]]++] = (int32_t)row;
+    free(token_slots);
+}
+
+PackedBatch batch_pack(void *block, const BatchWindow *windows, int count, const WordSlots *slots) {
+    PackedBatch packed = {.windows = count};
+    for (int w = 0; w < count; w++) {
+        packed.tokens += windows[w].length;
+        packed.longest = windows[w].length > packed.longest ? windows[w].length : packed.longest;
+    }
+    int32_t *elements = block;
+    Places places = find_places((size_t)packed.tokens, (size_t)count, 0);
+    memset(elements, 0, places.end * sizeof *elements);
+    size_t row = 0;
+    for (size_t w = 0; w < (size_t)count; w++) {
+        const BatchWindow *window = &windows[w];
+        elements[places.window_keys + w] = (int32_t)window->dropout_key;
+        elements[places.labels + 2 * w] = window->start_position;
+        elements[places.labels + 2 * w + 1] = window->end_position;
+        for (int i = 0; i < window->length; i++, row++) {
+            elements[places.token_ids + row] = window->ids[i];
+            elements[places.token_types + row] = i >= window->second_type_start;
+            elements[places.token_windows + row] = (int32_t)w;
+        }
+        elements[places.offsets + w + 1] = (int32_t)row;
+    }
+    if (slots && slots->count > 0)
+        pack_groups(elements, &packed, slots);
+    packed.bytes =
+        find_places((size_t)packed.tokens, (size_t)count, (size_t)packed.groups).end * sizeof *elements;
+    return packed;
+}
+
+Batch batch_view(const PackedBatch *packed, const void *device_block, int rows) {
+    const int32_t *elements = device_block;
+    Places places = find_places((size_t)packed->tokens, (size_t)packed->windows, (size_t)packed->groups);
+    return (Batch){
+        .windows = packed->windows,
+        .tokens = packed->tokens,
+        .rows = rows,
+        .longest = packed->longest,
+        .offsets = elements + places.offsets,
+        .window_keys = (const uint32_t *)(elements + places.window_keys),
+        .labels = elements + places.labels,
+        .token_ids = elements + places.token_ids,
+        .token_types = elements + places.token_types,
+        .token_windows = elements + places.token_windows,
+        .groups = packed->groups,
+        .group_offsets = elements + places.group_offsets,
+        .group_rows = elements + places.group_rows,
+        .group_slots = elements + places.group_slots,
+    };
+}

@@ -1,0 +1,40 @@
+/* What tells one family of encoders from another. Only src/model reads these. */
+#pragma once
+
+#include "model/layout.h"
+
+/* The names of config.json's keys; NULL where the family has no such setting. */
+typedef struct {
+    const char *layers, *width, *heads, *inner_width, *activation;
+    const char *hidden_dropout, *attention_dropout, *head_dropout;
+    const char *type_count, *norm_epsilon;
+} ConfigKeys;
+
+/* The names of PyTorch's modules, below the family's prefix or, in a layer, below "LAYERS.N.". */
+typedef struct {
+    const char *layers;
+    const char *qkv[3], *merge, *attention_norm, *up, *down, *output_norm;
+} ModuleNames;
+
+struct Family {
+    const char *model_type, *name, *class_name;
+    const char *prefix; /* of the encoder's tensors */
+    const ConfigKeys *keys;
+    const ModuleNames *modules;
+    ArchitectureSizes default_sizes; /* what transformers assumes where config.json is silent */
+    int default_embedding_width;     /* 0: the embeddings are always as wide as the layers */
+    int default_padding_id;
+    bool positions_follow_padding_id; /* the first token has position padding_id + 1 */
+    bool keeps_attention_output;      /* no dropout follows the attention block */
+};
+
+extern const Family FAMILIES[]; /* BERT is the first */
+extern const size_t FAMILY_COUNT;
+
+/* A fused tensor is stored as this many equal parts. */
+int family_part_count(TensorKind kind);
+
+/* The stored name of one part, such as "bert.encoder.layer.0.attention.self.key.bias"; the caller frees it.
+ * `prefix` goes before every name but the span head's. Old files call LayerNorm's tensors gamma and beta. */
+char *family_tensor_name(const Family *family, const char *prefix, TensorKind kind, int layer, int part,
+                         bool old_norm_names);
