@@ -11,6 +11,12 @@ void settings_free(Settings *settings);
 /* Whether the user chose this key's value, by a file or a flag. */
 bool settings_given(const Settings *settings, const char *key);
 
+/* option_set() by key. */
+bool settings_set(Settings *settings, const char *key, const char *text, Origin origin, Error *error);
+
+/* Checks that windows have room for their context, and a pass for a window. */
+bool settings_check(const Settings *settings, Error *error);
+
 /* Applies the `squadtrain` object of FOLDER/config.json, if there is one, beneath the file and the flags, and
  * checks the settings again. Call it once the model is on disk. */
 bool settings_apply_saved(Settings *settings, const char *model_folder, Error *error);

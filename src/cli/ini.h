@@ -1,0 +1,14 @@
+/* Settings from an INI file. Main thread only: iniparser has a global error callback. */
+#pragma once
+
+#include "base/error.h"
+#include "train/settings.h"
+
+#include <stddef.h>
+
+/* "conf/NAME.ini" that is not in the working directory is taken from the recipes that ship with the program.
+ */
+bool ini_load(const char *path, Settings *settings, Error *error);
+
+/* An error names `name` and the line. */
+bool ini_parse(const char *bytes, size_t length, const char *name, Settings *settings, Error *error);

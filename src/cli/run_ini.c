@@ -1,0 +1,99 @@
+/* Settings written down: run.ini, and the lines that tell whether two runs are the same. */
+#include "cli/settings.h"
+
+#include "base/bundled.h"
+#include "base/containers.h"
+#include "cli/options.h"
+
+#include <string.h>
+#include <strings.h>
+
+/* A path that exists is made absolute, so that it means the same from any folder. A name stays a name. */
+static char *located(const char *path) {
+    return realpath(path, NULL) ?: copy_text(path);
+}
+
+/* Inside quotes, a quote is doubled. */
+static void append_text(char **text, const char *value) {
+    size_t length = strlen(value);
+    bool plain = !strpbrk(value, "#;,\"'") && (length == 0 || (*value != ' ' && value[length - 1] != ' '));
+    if (plain) {
+        text_append(text, "%s", value);
+        return;
+    }
+    text_append(text, "\"");
+    for (const char *letter = value; *letter; letter++)
+        text_append(text, *letter == '"' ? "\"%c" : "%c", *letter);
+    text_append(text, "\"");
+}
+
+static void append_path(char **text, const char *path) {
+    char *absolute = located(path);
+    append_text(text, absolute);
+    free(absolute);
+}
+
+static void append_setting(char **text, const Option *option, const Settings *settings) {
+    char *value = option_format(option, settings);
+    bool is_set = !option_is_unset(option, settings);
+    text_append(text, "%s =%s", option->key, *value ? " " : "");
+    if (is_set && (option->type == TYPE_PATH || option->type == TYPE_PATHS))
+        append_path(text, value);
+    else
+        append_text(text, value);
+    for (ptrdiff_t i = 1; option->type == TYPE_PATHS && i < arrlen(settings->train_files); i++) {
+        text_append(text, ",\n    ");
+        append_path(text, settings->train_files[i]);
+    }
+    free(value);
+}
+
+static bool is_recorded(const Option *option, const Settings *settings) {
+    return option_is_shared(option) && !(option_rival(option) && option_is_unset(option, settings));
+}
+
+static char *finish(char *text) {
+    char *copy = copy_text(text);
+    arrfree(text);
+    return copy;
+}
+
+char *settings_run_ini(const Settings *settings, const Settings *resolved) {
+    Settings written = *settings;
+    written.revision = resolved->revision ?: settings->revision;
+    written.overwrite = false; /* or running this file after a crash would throw the checkpoints away */
+
+    char *text = NULL;
+    text_append(&text, "# Written by squadtrain " SQUADTRAIN_VERSION ". To repeat the run:\n"
+                       "#   squadtrain run.ini --output-dir ANOTHER_FOLDER\n");
+    const char *section = "";
+    FOR_EACH_OPTION (option) {
+        if (!is_recorded(option, settings))
+            continue;
+        if (strcmp(section, option->section) != 0)
+            text_append(&text, "\n[%s]\n", section = option->section);
+        if (option_is_unset(option, settings) && !option_is_unset(option, resolved)) {
+            char *decided = option_format(option, resolved);
+            text_append(&text, "# this run: %s\n", decided);
+            free(decided);
+        }
+        append_setting(&text, option, &written);
+        text_append(&text, "\n");
+    }
+    return finish(text);
+}
+
+char *settings_identity(const Settings *settings, const char *commit) {
+    Settings pinned = *settings;
+    if (commit)
+        pinned.revision = (char *)commit;
+    char *text = NULL;
+    FOR_EACH_OPTION (option) {
+        if (!is_recorded(option, settings) || option->traits & OUTSIDE_IDENTITY ||
+            strcmp(option->section, "run") == 0 || strcmp(option->section, "output") == 0)
+            continue;
+        append_setting(&text, option, &pinned);
+        text_append(&text, "\n");
+    }
+    return finish(text);
+}

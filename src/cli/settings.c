@@ -1,0 +1,107 @@
+#include "cli/settings.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "base/terminal.h"
+#include "cli/options.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { SPECIAL_TOKENS = 3 }; /* the fewest that a window has; the tokenizer may add more */
+
+void settings_init(Settings *settings) {
+    *settings = (Settings){0};
+    Error error = {0};
+    FOR_EACH_OPTION (option)
+        option_clear(option, settings);
+    FOR_EACH_OPTION (option)
+        if (*option->initial)
+            option_set(option, settings, option->initial, ORIGIN_DEFAULT, &error);
+}
+
+void settings_free(Settings *settings) {
+    FOR_EACH_OPTION (option)
+        option_clear(option, settings);
+    for (ptrdiff_t i = 0; i < arrlen(settings->arguments); i++)
+        free(settings->arguments[i]);
+    arrfree(settings->arguments);
+}
+
+bool settings_given(const Settings *settings, const char *key) {
+    return option_origin(option_find(key), settings) >= ORIGIN_FILE;
+}
+
+bool settings_set(Settings *settings, const char *key, const char *text, Origin origin, Error *error) {
+    return option_set(option_find(key), settings, text, origin, error);
+}
+
+bool settings_check(const Settings *settings, Error *error) {
+    int room = settings->max_seq_length - settings->max_query_length - SPECIAL_TOKENS;
+    if (room < 1)
+        return fail_input(
+            error,
+            "max_seq_length %d leaves no room for the context beside max_query_length %d and %d "
+            "special tokens; raise the first or lower the second",
+            settings->max_seq_length, settings->max_query_length, SPECIAL_TOKENS);
+    if (settings->doc_overlap >= room)
+        return fail_input(
+            error,
+            "doc_overlap %d must be less than the %d context tokens that max_seq_length %d leaves "
+            "beside max_query_length %d, or windows could not advance",
+            settings->doc_overlap, room, settings->max_seq_length, settings->max_query_length);
+    if (settings->max_tokens != UNSET && settings->max_tokens < settings->max_seq_length)
+        return fail_input(error, "max_tokens %d cannot hold one window of max_seq_length %d; raise it",
+                          settings->max_tokens, settings->max_seq_length);
+    return true;
+}
+
+static bool apply_saved_value(const Option *option, const Json *value, Settings *settings, Error *error) {
+    if (!value || value->type == JSON_NULL)
+        return true;
+    /* A model that never learned to abstain leaves the choice to the data. */
+    if (value->type == JSON_BOOL && option->type == TYPE_TRISTATE)
+        return !value->boolean || option_set(option, settings, "true", ORIGIN_MODEL, error);
+    if (value->type != JSON_NUMBER && value->type != JSON_STRING)
+        return fail_input(error, "%s has the wrong type", option->key);
+    return option_set(option, settings, value->text, ORIGIN_MODEL, error);
+}
+
+bool settings_apply_saved(Settings *settings, const char *model_folder, Error *error) {
+    char *path = path_join(model_folder, "config.json");
+    /* Whatever else is wrong with the folder is for the model's loader to explain. */
+    Error ignored = {0};
+    Json *config = json_load(path, &ignored);
+    bool ok = true;
+    FOR_EACH_OPTION (option)
+        if (ok && option->traits & SAVED_WITH_MODEL)
+            ok = apply_saved_value(option, json_get(json_get(config, "squadtrain"), option->key), settings,
+                                   error) ||
+                 error_prefix(error, "%s, in \"squadtrain\"", path);
+    json_free(config);
+    free(path);
+    return ok && settings_check(settings, error);
+}
+
+Json *settings_saved_object(const Settings *settings, bool allow_no_answer, double null_threshold) {
+    Json *object = json_new(JSON_OBJECT);
+    FOR_EACH_OPTION (option)
+        if (option->traits & SAVED_WITH_MODEL && option->type == TYPE_INT &&
+            !option_is_unset(option, settings))
+            json_set(object, option->key, json_new_integer(*(const int *)option_field(option, settings)));
+    json_set(object, "allow_no_answer", json_new_bool(allow_no_answer));
+    json_set(object, "null_threshold", json_new_number(null_threshold));
+    return object;
+}
+
+bool settings_resolve_batch(Settings *settings, int devices, Error *error) {
+    if (settings->batch_size_per_device == 0)
+        return true;
+    char *total = format_text("%" PRId64, (int64_t)settings->batch_size_per_device * devices);
+    bool ok = settings_set(settings, "batch_size", total, ORIGIN_FLAG, error);
+    if (ok)
+        say("batch_size = %s: %d windows on each of %d", total, settings->batch_size_per_device, devices);
+    settings->batch_size_per_device = 0;
+    free(total);
+    return ok;
+}
