@@ -1,0 +1,164 @@
+#include "cli/command_table.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "base/hub.h"
+#include "cli/commands.h"
+#include "cli/settings.h"
+#include "cli/words.h"
+
+#include <errno.h>
+#include <string.h>
+
+#pragma weak command_train
+#pragma weak command_predict
+#pragma weak command_score
+#pragma weak command_features
+#pragma weak command_ask
+#pragma weak command_report
+#pragma weak command_bench
+#pragma weak command_doctor
+#pragma weak command_fetch
+
+const Command COMMANDS[] = {
+    {"train", command_train, FOR_TRAIN, "Fine-tune or distil a model for question answering",
+     "[train] [CONF.ini] [-g N] [--key value ...]", "-g 8 conf/base.ini --learning-rate 3e-5",
+     .required = {"model", "train_file", "output_dir"}},
+    {"predict", command_predict, FOR_PREDICT,
+     "Answer a file's questions, and score them if it has gold answers",
+     "predict --model M --dev-file F --output-dir D",
+     "predict --model runs/base --dev-file questions.json --output-dir runs/answers",
+     .required = {"model", "dev_file", "output_dir"}},
+    {"score", command_score, FOR_SCORE, "Score predictions as the official SQuAD scripts do",
+     "score --dev-file F --predictions P [--null-odds O]",
+     "score --dev-file squad-v1.1 --predictions runs/base/predictions.json",
+     .required = {"dev_file", "predictions"}},
+    {"features", command_features, FOR_FEATURES, "Convert and check a file; needs only the model's tokenizer",
+     "features --model M --train-file F [--dump FILE]",
+     "features --model google-bert/bert-base-uncased --train-file questions.csv", .required = {"model"}},
+    {"ask", command_ask, FOR_ASK, "Answer one question, or a stream of JSON lines",
+     "ask --model M (--context-file F QUESTION | --jsonl)",
+     "ask --model runs/base --context-file paper.txt \"What was measured?\"", .required = {"model"},
+     .argument = "QUESTION"},
+    {"report", command_report, FOR_REPORT, "Write one page that compares runs",
+     "report DIR ... [--output PAGE]", "report runs/slow runs/fast --output compare.html",
+     .required = {"output"}, .argument = "DIR"},
+    {"bench", command_bench, FOR_BENCH, "Time real training steps; saves nothing", "bench [CONF.ini] [-g N]",
+     "bench conf/base.ini -g 8 --sweep", .required = {NULL}},
+    {"doctor", command_doctor, FOR_DOCTOR, "Check this machine's GPUs, kernels and links", "doctor [-g N]",
+     "doctor -g 8", .required = {NULL}},
+    {"fetch", command_fetch, FOR_FETCH, "Download models or data sets ahead of time, and print where",
+     "fetch (NAME ... | CONF.ini)", "fetch google-bert/bert-base-uncased squad-v1.1", .argument = "NAME"},
+};
+const size_t COMMAND_COUNT = COUNT_OF(COMMANDS);
+
+const Command *command_find(const char *name) {
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(COMMANDS[i].name, name) == 0)
+            return &COMMANDS[i];
+    return NULL;
+}
+
+static bool lacks(const Command *command, const char *what, Error *error) {
+    return fail_input(error, "%s needs %s, as in: squadtrain %s", command->name, what, command->example);
+}
+
+static bool check_required(const Command *command, const Settings *settings, Error *error) {
+    for (const char *const *key = command->required; *key; key++)
+        if (option_is_unset(option_find(*key), settings)) {
+            char *flag = flag_from_key(*key);
+            fail_input(error, "%s needs %s, or %s in an INI file; see squadtrain %s --help", command->name,
+                       flag, *key, command->name);
+            free(flag);
+            return false;
+        }
+    if (command->bit == FOR_FEATURES && !settings->train_files && !settings->dev_file)
+        return lacks(command, "--train-file", error);
+    bool has_other_input = (command->bit == FOR_ASK && settings->jsonl) || command->bit == FOR_FETCH;
+    if (command->argument && !settings->arguments && !has_other_input)
+        return lacks(command, command->argument, error);
+    return true;
+}
+
+static bool check_ask(const Command *command, const Settings *settings, Error *error) {
+    if (settings->jsonl)
+        return !settings->arguments ||
+               fail_input(error, "--jsonl reads its questions from standard input; leave out \"%s\"",
+                          settings->arguments[0]);
+    if (arrlen(settings->arguments) > 1)
+        return fail_input(error, "ask takes one question: put it in quotes, or use --jsonl for several");
+    return settings->context_file || settings->context || lacks(command, "--context-file", error);
+}
+
+/* A flag for one of the two replaces a recipe's choice of the other. */
+static bool choose_dev_set(Settings *settings, Error *error) {
+    if (!settings->dev_file || settings->dev_fraction == 0)
+        return true;
+    const Option *file = option_find("dev_file"), *fraction = option_find("dev_fraction");
+    if (option_origin(file, settings) == option_origin(fraction, settings))
+        return fail_input(error, "dev_file and dev_fraction each choose the dev set; give one of them");
+    if (option_origin(file, settings) > option_origin(fraction, settings))
+        settings->dev_fraction = 0;
+    else
+        option_clear(file, settings);
+    return true;
+}
+
+static bool check_distillation(const Settings *settings, Error *error) {
+    bool has_backbone = settings->backbone_epochs > 0;
+    if (!settings->teacher && (has_backbone || settings->augment > 0))
+        return fail_input(error, "%s is for distilling: name a fine-tuned model with --teacher",
+                          has_backbone ? "backbone_epochs" : "augment");
+    if (settings->backbone_file && !has_backbone)
+        return fail_input(error, "backbone_file would not be read, since backbone_epochs is 0; raise that");
+    if (has_backbone && settings->attention_weight + settings->value_weight + settings->hidden_weight == 0)
+        return fail_input(error,
+                          "attention_weight, value_weight and hidden_weight are all 0, so the backbone "
+                          "stage would learn nothing; raise one, or set backbone_epochs to 0");
+    return true;
+}
+
+static bool check_training(Settings *settings, Error *error) {
+    if (!choose_dev_set(settings, error) || !check_distillation(settings, error))
+        return false;
+    if (settings->epochs == 0 && settings->max_steps == UNSET && settings->backbone_epochs == 0)
+        return fail_input(error,
+                          "epochs must be above 0; to answer without training, use squadtrain predict");
+    bool has_dev_set = settings->dev_file || settings->dev_fraction > 0;
+    if (!has_dev_set && (settings->keep_best || settings->null_threshold == NULL_THRESHOLD_BEST))
+        return fail_input(error, "%s needs a dev set; give dev_file or dev_fraction",
+                          settings->keep_best ? "keep_best" : "null_threshold = best");
+    return true;
+}
+
+static bool check_data_file(const char *key, const char *name, Error *error) {
+    return !name || hub_is_data_name(name) || path_exists(name) ||
+           fail_input(error, "cannot read %s: %s; %s is a file, squad-v1.1, squad-v2.0 or sample", name,
+                      strerror(errno), key);
+}
+
+/* So that a mistyped name is found before a model is downloaded. */
+static bool check_data_files(const Command *command, const Settings *settings, Error *error) {
+    bool ok = true;
+    for (ptrdiff_t i = 0; ok && command->bit == FOR_TRAIN && i < arrlen(settings->train_files); i++)
+        ok = check_data_file("train_file", settings->train_files[i], error);
+    return ok && check_data_file("dev_file", settings->dev_file, error);
+}
+
+bool command_check(const Command *command, Settings *settings, Error *error) {
+    /* A recipe's commit belongs to the recipe's model. */
+    const Option *model = option_find("model"), *revision = option_find("revision");
+    if (!settings->revision || option_origin(model, settings) > option_origin(revision, settings))
+        option_set(revision, settings, revision->initial, option_origin(revision, settings), error);
+
+    if (model->commands & command->bit) {
+        bool is_local = settings->model && path_is_folder(settings->model);
+        if (!(is_local ? settings_apply_saved(settings, settings->model, error)
+                       : settings_check(settings, error)))
+            return false;
+    }
+    return check_required(command, settings, error) &&
+           (command->bit != FOR_ASK || check_ask(command, settings, error)) &&
+           (command->bit != FOR_TRAIN || check_training(settings, error)) &&
+           (!(command->bit & (FOR_TRAIN | FOR_PREDICT)) || check_data_files(command, settings, error));
+}

@@ -1,0 +1,63 @@
+/* Other trainers' flags. A flag that only one trainer has switches that trainer's meanings on. */
+#pragma once
+
+#include "cli/flags.h"
+#include "cli/words.h"
+
+typedef enum { ONE_VALUE, SWITCH, SEVERAL_VALUES } Arity;
+
+typedef enum {
+    MAPS,     /* `text` is "key", or "key=value" */
+    UNNEEDED, /* `text` says why */
+    REFUSED,  /* likewise, with the way out */
+    COMBINED, /* the dialect's finish() reads it with the others; `text` says how */
+} Treatment;
+
+/* Of a flag's rows, the first whose `when` is its value, or is NULL, applies. A switch that is off and has no
+ * row for "false" does nothing. */
+typedef struct {
+    const char *name;
+    Arity arity;
+    const char *when;
+    Treatment treatment;
+    const char *text;
+} ForeignFlag;
+
+typedef struct Dialect Dialect;
+
+typedef struct {
+    const Dialect *dialect; /* or NULL */
+    CommandLine *line;
+    Settings *settings;
+    char **notes; /* the translation, a line each: an stb_ds array */
+    Error *error;
+} Translation;
+
+struct Dialect {
+    const char *name;
+    const ForeignFlag *flags; /* ends with a NULL name */
+    void (*finish)(Translation *translation);
+};
+
+extern const Dialect GLUONNLP, RUN_QA;
+
+const ForeignFlag *foreign_flag_find(const char *key); /* in any dialect, or NULL */
+void foreign_flags_offer(Guess *guess);
+
+/* Chooses the dialect, and applies every flag of the line in order, ours and foreign. */
+bool translation_apply_flags(Translation *translation);
+
+/* Applies the dialect's combined flags and defaults. It may change the line's command. */
+bool translation_finish(Translation *translation);
+
+void translation_print(const Translation *translation);
+void translation_free(Translation *translation);
+
+/* For a dialect's finish(). Each does nothing once the error is set, and notes what it did. */
+void translation_note(Translation *translation, const char *format, ...) PRINTF_LIKE(2);
+void translation_set(Translation *translation, const char *cause, const char *key, const char *value);
+void translation_default(Translation *translation, const char *key, const char *value); /* unless given */
+void translation_predict_only(Translation *translation, const char *cause);
+
+/* The batch is batch_size times the value of `accumulation_flag`, on each device or over all. */
+void translation_set_batch(Translation *translation, bool per_device, const char *accumulation_flag);

@@ -1,0 +1,28 @@
+/* A command line, split into its command, INI file, flags and other words. */
+#pragma once
+
+#include "cli/command_table.h"
+
+typedef struct {
+    char *key;   /* with underscores, without dashes */
+    char *typed; /* the flag as it was written */
+    char *value; /* "true" for a switch that stands alone */
+} Flag;
+
+typedef struct {
+    const Command *command;
+    bool command_is_named;
+    char *ini_path;
+    Flag *flags;      /* an stb_ds array, in order */
+    char **arguments; /* an stb_ds array */
+    char *help;       /* the format asked for; "" for a terminal */
+    bool wants_version;
+} CommandLine;
+
+/* Adds `words`, which end in NULL, to a line that began zeroed. Only the flags' names are checked. */
+bool command_line_split(char *const *words, CommandLine *line, Error *error);
+void command_line_free(CommandLine *line);
+
+/* The last value of that flag, or NULL. */
+const char *flag_value(const CommandLine *line, const char *key);
+bool flag_is_on(const CommandLine *line, const char *key);

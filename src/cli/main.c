@@ -1,0 +1,91 @@
+#include "base/bundled.h"
+#include "base/containers.h"
+#include "base/terminal.h"
+#include "cli/help.h"
+#include "cli/invocation.h"
+#include "cli/launchers.h"
+#include "cli/settings.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Here so that a failure which cannot return to main() is reported in the same way. */
+static SageMaker job;
+
+static void report_failure(const Error *error) {
+    say_error(error);
+    sagemaker_write_failure(&job, error);
+}
+
+static bool print(const char *text, Error *error) {
+    return (fputs(text, stdout) >= 0 && fflush(stdout) == 0) ||
+           fail_errno(error, "cannot write to standard output");
+}
+
+static bool print_help(const CommandLine *line, Error *error) {
+    char *text = !*line->help                      ? help_text(line->command_is_named ? line->command : NULL)
+                 : strcmp(line->help, "man") == 0  ? help_man_page()
+                 : strcmp(line->help, "bash") == 0 ? help_bash_completion()
+                 : strcmp(line->help, "markdown") == 0 ? help_markdown()
+                                                       : NULL;
+    bool ok = text ? print(text, error)
+                   : fail_input(error, "--help stands alone, or takes =man, =bash or =markdown");
+    arrfree(text);
+    return ok;
+}
+
+static void run_command(CommandLine *line, Error *error) {
+    Settings settings;
+    settings_init(&settings);
+    Json *result = NULL;
+    if (settings_from_line(line, &job, &settings, error) &&
+        (line->command->run || fail(error, "%s is not built yet", line->command->name)) &&
+        line->command->run(&settings, &result, error))
+        sagemaker_export(&job, &settings, error);
+    if (result) {
+        char *text = json_format(result, isatty(STDOUT_FILENO));
+        print(text, error);
+        free(text);
+    }
+    json_free(result);
+    settings_free(&settings);
+}
+
+static bool run(char **words, CommandLine *line, Error *error) {
+    if (!command_line_split(words + 1, line, error))
+        return false;
+    if (line->help)
+        return print_help(line, error);
+    if (line->wants_version)
+        return print("squadtrain " SQUADTRAIN_VERSION "\n", error);
+    if (line->command->bit & (FOR_TRAIN | FOR_PREDICT | FOR_BENCH | FOR_DOCTOR) &&
+        !refuse_launchers(words, error))
+        return false;
+    if (line->command->bit == FOR_TRAIN && !sagemaker_open(words + 1, &job, error))
+        return false;
+    if (job.words && !command_line_split(job.words, line, error))
+        return error_prefix(error, "hyperparameters.json");
+    if (!words[1] && !job.base)
+        return fail_input(error, "nothing to do. Try squadtrain conf/demo.ini, or squadtrain --help");
+    run_command(line, error);
+    return error->status == STATUS_DONE;
+}
+
+int main(int count, char **words) {
+    if (count < 1)
+        return STATUS_BAD_INPUT;
+    /* A closed pipe or a file size limit is a failed write, not the end of a run. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    set_exit_reporter(report_failure);
+    CommandLine line = {0};
+    Error error = {0};
+    run(words, &line, &error);
+    if (error.status != STATUS_DONE)
+        report_failure(&error);
+    sagemaker_free(&job);
+    command_line_free(&line);
+    return error.status;
+}

@@ -1,0 +1,27 @@
+/* SageMaker's contract for a training job, as the container's program or in script mode.
+ *
+ * Each function does nothing outside a job. SAGEMAKER_BASE_DIR moves /opt/ml, as in SageMaker's own toolkit.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "train/settings.h"
+
+typedef struct {
+    char *base;      /* NULL outside a job */
+    char *model_dir; /* packed at the end */
+    bool is_script;
+    char **words; /* a container's hyperparameters as flags: an stb_ds array that ends in NULL, or NULL */
+} SageMaker;
+
+/* `words` is argv after the program's name. Refuses a job on several hosts. */
+bool sagemaker_open(char *const *words, SageMaker *job, Error *error);
+
+/* Channels and the output folder, beneath the flags and above the INI file. */
+bool sagemaker_apply(const SageMaker *job, Settings *settings, Error *error);
+
+/* Copies a finished run, without its checkpoints, to the folder that is packed. */
+bool sagemaker_export(const SageMaker *job, const Settings *settings, Error *error);
+
+void sagemaker_write_failure(const SageMaker *job, const Error *failure);
+void sagemaker_free(SageMaker *job);
