@@ -201,9 +201,10 @@ typedef struct {
     bool accumulate;
 } ResidualNormOp;
 
-/* logits = input x weight^T + bias, for the start and the end. */
+/* logits = dropout(input) x weight^T + bias, for the start and the end. */
 typedef struct {
     int width;
+    Dropout dropout;
     const void *input;
     const float *weight, *bias; /* [2, width], [2] */
     float *logits;              /* [rows, 2] */
@@ -301,7 +302,7 @@ typedef struct {
     bool (*device_info)(int index, DeviceInfo *info, Error *error);
     void (*describe)(const Findings *findings); /* driver, libraries and links */
 
-    /* The main thread creates a group of devices 0 to count - 1 before their threads start. abort_group()
+    /* One thread creates a group of devices 0 to count - 1 before any is opened. abort_group()
      * may come from any thread: collectives then give up, and check() fails. It may itself hang. */
     Group *(*create_group)(int count, Error *error);
     void (*abort_group)(Group *group);
