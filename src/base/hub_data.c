@@ -1,6 +1,7 @@
 /* The data sets that have names. */
 #include "base/hub.h"
 
+#include "base/bundled.h"
 #include "base/download.h"
 #include "base/files.h"
 #include "base/hub_environment.h"
@@ -44,22 +45,11 @@ bool hub_is_data_name(const char *name) {
 }
 
 static char *find_bundled(const char *file, Error *error) {
-    /* An installation, then a checkout as seen from its top and from each depth of build/. */
-    static const char *const PLACES[] = {"../share/squadtrain/data", "data", "../data", "../../data",
-                                         "../../../data"};
-    char *program = program_folder(), *found = NULL;
-    for (size_t i = 0; !found && i < COUNT_OF(PLACES); i++) {
-        char *path = format_text("%s/%s/%s", program, PLACES[i], file);
-        found = realpath(path, NULL);
-        if (!found && errno == ENOMEM)
-            out_of_memory(strlen(path));
-        free(path);
-    }
+    char *name = path_join("data", file), *found = bundled_path(name);
     if (!found)
-        fail_input(error,
-                   "the sample is missing: there is no %s/%s/%s. Install again, or give a file's path.",
-                   program, PLACES[0], file);
-    free(program);
+        fail_input(error, "the sample, %s, is not installed with the program. Install again, or give a file.",
+                   name);
+    free(name);
     return found;
 }
 

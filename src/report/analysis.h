@@ -1,0 +1,15 @@
+/* Where a model does well and badly on the dev set, kept as analysis.json so that a page can be made from a
+ * run's folder alone. docs/reports.md gives the layout. Main thread only. */
+#pragma once
+
+#include "report/page.h"
+
+enum { ANALYSIS_FORMAT = 1 };
+
+Json *analysis_make(const FinishedRun *run);
+
+/* The parts. `scores` has an element for each question, from 0 to 1; the groups are [{"name", "count",
+ * "score"}]. The caller frees each result. */
+Json *group_by_question_word(const Dataset *dev, const double *scores);
+Json *group_by_answer_length(const Dataset *dev, const double *scores);
+Json *list_confident_mistakes(const FinishedRun *run, const double *scores);

@@ -1,0 +1,26 @@
+/* The parts of a page. Each appends to it, or does nothing where the runs have nothing to show. `runs` is an
+ * stb_ds array. */
+#pragma once
+
+#include "report/runs.h"
+
+/* sections_run.c: of one run. */
+void section_headline(char **page, const RecordedRun *run);
+void section_mistakes(char **page, const RecordedRun *run);
+void section_data(char **page, const RecordedRun *run);
+void section_settings(char **page, const RecordedRun *run);
+
+/* sections_comparison.c: of several. */
+void section_results(char **page, const RecordedRun *runs);
+void section_differences(char **page, const RecordedRun *runs);
+void section_seeds(char **page, const RecordedRun *runs);
+
+/* sections_charts.c: of any number, overlaid. */
+void section_curves(char **page, const RecordedRun *runs);
+void section_breakdown(char **page, const RecordedRun *runs);
+
+/* A run's name after a sample of its line. */
+void append_run_name(char **page, const RecordedRun *runs, size_t index);
+
+/* What the run's analysis scored by: "F1" or "character F1". */
+const char *metric_name(const RecordedRun *run);

@@ -1,0 +1,175 @@
+#include "report/sections.h"
+
+#include "base/containers.h"
+#include "report/html.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool share_a_dev_set(const RecordedRun *runs) {
+    const char *first = NULL;
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        const char *fingerprint = json_string_or(json_get(runs[r].analysis, "dev_fingerprint"), NULL);
+        if (first && fingerprint && strcmp(first, fingerprint) != 0)
+            return false;
+        first = first ?: fingerprint;
+    }
+    return true;
+}
+
+static void append_score(char **page, const RecordedRun *runs, size_t index, const char *key,
+                         bool comparable) {
+    double score = run_result(&runs[index], key);
+    bool best = comparable && !isnan(score);
+    for (size_t r = 0; r < arrlenu(runs); r++)
+        best &= !(run_result(&runs[r], key) > score);
+    html(page, "<td class='count %s'>%s", best ? "best" : "", score_of(score).text);
+}
+
+void section_results(char **page, const RecordedRun *runs) {
+    bool comparable = share_a_dev_set(runs);
+    html(page, "\n<header><h1>%zu runs</h1>", arrlenu(runs));
+    if (!comparable)
+        html(page, "<p class=warning>These runs were scored on different questions, so their scores do not "
+                   "compare.</p>");
+    html(page,
+         "<div class=scroll><table id=results><tr><th>Run<th class=count>F1<th class=count>Exact match"
+         "<th class=count>Steps<th class=count>Windows a second<th class=count>Training time<th>Device");
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        const RecordedRun *run = &runs[r];
+        html(page, "\n<tr><th scope=row>");
+        append_run_name(page, runs, r);
+        append_score(page, runs, r, "f1", comparable);
+        append_score(page, runs, r, "exact_match", comparable);
+        html(page, "<td class=count>%s<td class=count>%s<td class=count>%s<td>",
+             figure_of(run_steps(run)).text, figure_of(run_result(run, "windows_per_second")).text,
+             duration_of(run_result(run, "train_seconds")).text);
+        if (run->summary)
+            html(page, "%s × <bdi>%s</bdi>", figure_of(run_result(run, "replicas")).text,
+                 json_string_or(json_get(run->summary, "device_name"), ""));
+        else
+            html(page, "<em>unfinished</em>");
+    }
+    html(page, "</table></div></header>");
+}
+
+static void append_value(char **page, const RecordedRun *run, const char *key) {
+    html(page, "<td class=long><bdi>%s</bdi>", *run_setting(run, key) ? run_setting(run, key) : "–");
+}
+
+static void append_row_per_run(char **page, const RecordedRun *runs, const char **keys) {
+    html(page, "<tr><th>Run");
+    for (size_t k = 0; k < arrlenu(keys); k++)
+        html(page, "<th>%s", keys[k]);
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        html(page, "\n<tr><th scope=row>");
+        append_run_name(page, runs, r);
+        for (size_t k = 0; k < arrlenu(keys); k++)
+            append_value(page, &runs[r], keys[k]);
+    }
+}
+
+static void append_row_per_key(char **page, const RecordedRun *runs, const char **keys) {
+    html(page, "<tr><th>Setting");
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        html(page, "<th>");
+        append_run_name(page, runs, r);
+    }
+    for (size_t k = 0; k < arrlenu(keys); k++) {
+        html(page, "\n<tr><th scope=row>%s", keys[k]);
+        for (size_t r = 0; r < arrlenu(runs); r++)
+            append_value(page, &runs[r], keys[k]);
+    }
+}
+
+void section_differences(char **page, const RecordedRun *runs) {
+    const char **keys = runs_differing_keys(runs);
+    html(page, "\n<section id=differences><h2>Settings that differ</h2>");
+    if (arrlenu(keys) == 0) {
+        html(page, "<p class=note>None.</p>");
+    } else {
+        html(page, "<div class=scroll><table>");
+        if (arrlenu(keys) <= arrlenu(runs)) /* whichever is narrower */
+            append_row_per_run(page, runs, keys);
+        else
+            append_row_per_key(page, runs, keys);
+        html(page, "</table></div>");
+    }
+    html(page, "</section>");
+    arrfree(keys);
+}
+
+/* As for resuming, where and how fast a run went does not make it another experiment. */
+static bool defines_experiment(const RecordedRun *runs, const char *key) {
+    const char *section = json_string_or(json_get(json_get(runs[0].settings, key), "section"), "");
+    return strcmp(key, "seed") != 0 && strcmp(key, "max_tokens") != 0 && strcmp(section, "run") != 0 &&
+           (strcmp(section, "output") != 0 || strcmp(key, "keep_best") == 0);
+}
+
+static bool is_repeat(const RecordedRun *a, const RecordedRun *b, const char **keys) {
+    for (size_t k = 0; k < arrlenu(keys); k++)
+        if (strcmp(run_setting(a, keys[k]), run_setting(b, keys[k])) != 0)
+            return false;
+    return !isnan(run_result(a, "f1")) && !isnan(run_result(b, "f1"));
+}
+
+static void append_mean(char **page, const RecordedRun *const *repeats, const char *key) {
+    double count = (double)arrlenu(repeats), mean = 0, squares = 0;
+    for (size_t i = 0; i < arrlenu(repeats); i++)
+        mean += run_result(repeats[i], key) / count;
+    for (size_t i = 0; i < arrlenu(repeats); i++)
+        squares += pow(run_result(repeats[i], key) - mean, 2);
+    html(page, "<td class=count>%s", score_of(mean).text);
+    if (count > 1)
+        html(page, " ± %s", score_of(sqrt(squares / (count - 1))).text);
+}
+
+/* The scored runs of `first`'s experiment, one for each seed; none if an earlier run belongs to it. */
+static const RecordedRun **collect_repeats(const RecordedRun *runs, size_t first, const char **keys) {
+    const RecordedRun **repeats = NULL;
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        if (!is_repeat(&runs[first], &runs[r], keys))
+            continue;
+        if (r < first)
+            break;
+        bool is_new = true;
+        for (size_t i = 0; i < arrlenu(repeats); i++)
+            is_new &= strcmp(run_setting(repeats[i], "seed"), run_setting(&runs[r], "seed")) != 0;
+        if (is_new)
+            arrput(repeats, &runs[r]);
+    }
+    return repeats;
+}
+
+void section_seeds(char **page, const RecordedRun *runs) {
+    const char **keys = runs_differing_keys(runs);
+    for (size_t k = arrlenu(keys); k-- > 0;)
+        if (!defines_experiment(runs, keys[k]))
+            arrdel(keys, k);
+    char *rows = NULL;
+    bool any_repeated = false;
+    for (size_t r = 0; r < arrlenu(runs); r++) {
+        const RecordedRun **repeats = collect_repeats(runs, r, keys);
+        if (!repeats)
+            continue;
+        any_repeated |= arrlenu(repeats) > 1;
+        html(&rows, "\n<tr>");
+        for (size_t k = 0; k < arrlenu(keys); k++)
+            append_value(&rows, &runs[r], keys[k]);
+        html(&rows, "<td class=count>%zu", arrlenu(repeats));
+        append_mean(&rows, repeats, "f1");
+        append_mean(&rows, repeats, "exact_match");
+        arrfree(repeats);
+    }
+    if (any_repeated) {
+        html(page, "\n<section id=seeds><h2>Over seeds <small>mean ± standard deviation</small></h2>"
+                   "<div class=scroll><table><tr>");
+        for (size_t k = 0; k < arrlenu(keys); k++)
+            html(page, "<th>%s", keys[k]);
+        html(page, "<th class=count>Seeds<th class=count>F1<th class=count>Exact match");
+        text_append_bytes(page, rows, arrlenu(rows));
+        html(page, "</table></div></section>");
+    }
+    arrfree(rows);
+    arrfree(keys);
+}
