@@ -1,0 +1,18 @@
+# The CPU kernels are written once. Like any source they are compiled for the baseline processor, which is the
+# portable path; on x86-64 they are compiled again for each wider path, and one is chosen at run time.
+
+CPU_KERNELS := $(filter src/device/cpu/kernels/%,$(SOURCES))
+CPU_PATHS := $(if $(findstring x86_64,$(shell $(CC) -dumpmachine)),avx2 avx512)
+CPU_FLAGS_avx2 := -mavx2 -mfma
+CPU_FLAGS_avx512 := -mavx512f -mavx2 -mfma
+
+define cpu_path_rule
+$$(BUILD)/obj/%.$(1).o: %.c
+	@mkdir -p $$(@D)
+	$$(CC) $$(PROJECT_CPPFLAGS) $$(PROJECT_CFLAGS) $$(CPU_FLAGS_$(1)) -DVECTOR_PATH=$(1) -MMD -MP -c $$< -o $$@
+endef
+$(foreach path,$(CPU_PATHS),$(eval $(call cpu_path_rule,$(path))))
+
+CPU_PATH_OBJECTS := $(foreach path,$(CPU_PATHS),$(CPU_KERNELS:%.c=$(BUILD)/obj/%.$(path).o))
+OBJECTS += $(CPU_PATH_OBJECTS)
+$(ARCHIVE): $(CPU_PATH_OBJECTS)

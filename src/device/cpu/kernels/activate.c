@@ -1,0 +1,86 @@
+/* Bias and activation in one pass, and their backward with the bias's gradient in another. */
+#include "device/cpu/kernels/kernels.h"
+
+/* Each activation is x times a gate. */
+typedef struct {
+    Vector value, slope;
+} Gate;
+
+/* The normal distribution's tail is a polynomial times its density (Abramowitz and Stegun 26.2.17,
+ * to 7.5e-8), so one exponential serves the value and the slope. */
+INLINE Gate normal_gate(Vector x) {
+    Vector size = (Vector)((Mask)x & INT32_MAX);
+    Vector density = 0.39894228f * power_of_two(x * x * (-0.5f * LOG2_E));
+    Vector t = 1 / (1 + 0.2316419f * size);
+    Vector tail =
+        density * t *
+        (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    return (Gate){choose(x < 0, tail, 1 - tail), density};
+}
+
+/* (1 + tanh u) / 2 is the logistic function of 2u. */
+INLINE Gate tanh_gate(Vector x) {
+    const float linear = 2 * 0.7978845608f, cubic = linear * 0.044715f;
+    Vector twice = x * (linear + cubic * x * x);
+    Vector decay = power_of_two((Vector)((Mask)twice | INT32_MIN) * LOG2_E), high = 1 / (1 + decay),
+           low = decay * high;
+    return (Gate){choose(x < 0, low, high), low * high * (linear + 3 * cubic * x * x)};
+}
+
+INLINE Gate gate_of(Activation activation, Vector x) {
+    if (activation == ACTIVATION_RELU)
+        return (Gate){keep(x > 0, splat(1)), splat(0)};
+    return activation == ACTIVATION_GELU ? normal_gate(x) : tanh_gate(x);
+}
+
+INLINE void activate_rows(const RowBlock *block, Activation activation, bool backward) {
+    const ActivateOp op = *(const ActivateOp *)block->op;
+    float *d_bias = block->sums[0];
+    for (int row = block->first; row < block->end; row++) {
+        const float *input = row_of(op.input, row, op.width);
+        float *values = row_of(backward ? op.d_values : op.output, row, op.width);
+        for (int at = 0, left = op.width; left > 0; at += LANES, left -= LANES) {
+            Vector x = load_some(input + at, left) + load_some(op.bias + at, left);
+            Gate gate = gate_of(activation, x);
+            Vector result =
+                backward ? load_some(values + at, left) * (gate.value + x * gate.slope) : x * gate.value;
+            store_some(values + at, result, left);
+            if (backward)
+                add_some(d_bias + at, result, left);
+        }
+    }
+}
+
+/* Gives each activation a loop of its own. */
+INLINE void activate_block(const RowBlock *block, bool backward) {
+    Activation activation = ((const ActivateOp *)block->op)->activation;
+    if (activation == ACTIVATION_GELU)
+        activate_rows(block, ACTIVATION_GELU, backward);
+    else if (activation == ACTIVATION_GELU_TANH)
+        activate_rows(block, ACTIVATION_GELU_TANH, backward);
+    else
+        activate_rows(block, ACTIVATION_RELU, backward);
+}
+
+static void forward_block(const RowBlock *block) {
+    activate_block(block, false);
+}
+
+static void backward_block(const RowBlock *block) {
+    activate_block(block, true);
+}
+
+static void activate(Device *device, const Batch *batch, const ActivateOp *op) {
+    if (run_rows(device, batch, &(RowPass){.block = forward_block, .op = op, .width = op->width}))
+        zero_padding(batch, op->output, op->width);
+}
+
+static void activate_backward(Device *device, const Batch *batch, const ActivateOp *op) {
+    if (run_rows(device, batch, &(RowPass){backward_block, op, op->width, 1, {op->d_bias}, op->accumulate}))
+        zero_padding(batch, op->d_values, op->width);
+}
+
+void install_activate(Backend *table) {
+    table->activate = activate;
+    table->activate_backward = activate_backward;
+}

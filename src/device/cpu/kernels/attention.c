@@ -1,0 +1,162 @@
+/* Attention, a task for each head of each window.
+ *
+ * Scores exist for a block of queries at a time, against all keys, and backward computes them again. They are
+ * scaled to base two, and `log_sums` holds base-two logarithms, ordered by head and then by row. */
+#include "device/cpu/kernels/head.h"
+
+typedef struct {
+    const Batch *batch;
+    const AttentionOp *op;
+} Job;
+
+typedef struct {
+    int length, size;
+    float scale;
+    Dropout dropout;
+    uint32_t key;
+    float *log_sums; /* may be NULL without a backward pass */
+    int first_row, first_column, width;
+} Head;
+
+enum { QUERIES, KEYS, VALUES };
+
+static Head head_of(const Job *job, int task) {
+    const AttentionOp *op = job->op;
+    int window = task / op->heads, head = task % op->heads, first_row = job->batch->offsets[window];
+    return (Head){
+        .length = job->batch->offsets[window + 1] - first_row,
+        .size = op->head_size,
+        .scale = 1 / sqrtf((float)op->head_size),
+        .dropout = op->dropout,
+        .key = op->dropout.threshold
+                   ? dropout_key(job->batch->window_keys[window], op->dropout.site, (uint32_t)head)
+                   : 0,
+        .log_sums = op->log_sums ? row_of(op->log_sums, head, job->batch->rows) + first_row : NULL,
+        .first_row = first_row,
+        .first_column = head * op->head_size,
+        .width = op->heads * op->head_size,
+    };
+}
+
+static Matrix in_qkv(const Head *head, const void *qkv, int part) {
+    return slice(qkv, 3 * head->width, head->first_row, part * head->width + head->first_column);
+}
+
+static Matrix in_output(const Head *head, const void *output) {
+    return slice(output, head->width, head->first_row, head->first_column);
+}
+
+/* Turns a query's scores into weights that are yet to be divided by the sum that it returns. */
+static float weigh_row(const Head *head, int query, float *scores, float largest, uint16_t *draws) {
+    Dropout dropout = head->dropout;
+    int length = head->length;
+    Vector sum = {0};
+    if (dropout.threshold)
+        draw_row(draws, head->key, query, length);
+    for (int at = 0; at < length; at += LANES) {
+        Vector weights = power_of_two(load(scores + at) - largest);
+        sum += weights;
+        store(scores + at, dropout.threshold ? weights * dropout_factors(draws + at, dropout) : weights);
+    }
+    return sum_of_lanes(sum);
+}
+
+static void forward_head(const void *context, int task, float *scratch) {
+    const AttentionOp *op = ((const Job *)context)->op;
+    Head head = head_of(context, task);
+    int length = head.length, size = head.size;
+    Matrix queries = pack_rows(&scratch, in_qkv(&head, op->qkv, QUERIES), length, size, head.scale * LOG2_E);
+    Matrix key_columns = pack_columns(&scratch, in_qkv(&head, op->qkv, KEYS), length, size);
+    Matrix values = pack_rows(&scratch, in_qkv(&head, op->qkv, VALUES), length, size, 1);
+    Matrix scores = take_scores(&scratch, QUERY_BLOCK, length),
+           mixed = take_rows(&scratch, QUERY_BLOCK, size);
+    Matrix output = in_output(&head, op->output);
+    for (int first = 0; first < length; first += QUERY_BLOCK) {
+        int rows = smaller(QUERY_BLOCK, length - first);
+        float largest[QUERY_BLOCK], sums[QUERY_BLOCK];
+        multiply(scores, rows_from(queries, first), key_columns, rows, length, size);
+        for (int row = 0; row < rows; row++)
+            largest[row] = seal_scores(matrix_row(scores, row), length);
+        for (int row = 0; row < rows; row++)
+            sums[row] =
+                weigh_row(&head, first + row, matrix_row(scores, row), largest[row], (uint16_t *)scratch);
+        multiply(mixed, scores, values, rows, size, length);
+        for (int row = 0; row < rows; row++) {
+            unpack_rows(rows_from(output, first + row), rows_from(mixed, row), 1, size, 1 / sums[row], false);
+            if (head.log_sums)
+                head.log_sums[first + row] = largest[row] + log2f(sums[row]);
+        }
+    }
+}
+
+/* Turns scores into the weights after dropout, and those weights' gradient into the scores'. `expected` is
+ * the mean of that gradient under the weights, which equals the output times its gradient. */
+static void weigh_row_backward(const Head *head, int query, float *scores, float *d_scores, float expected,
+                               uint16_t *draws) {
+    Dropout dropout = head->dropout;
+    int length = head->length;
+    float log_sum = head->log_sums[query];
+    if (dropout.threshold)
+        draw_row(draws, head->key, query, length);
+    for (int at = 0; at < length; at += LANES) {
+        Vector weights = power_of_two(load(scores + at) - log_sum);
+        Vector kept = dropout.threshold ? weights * dropout_factors(draws + at, dropout) : weights;
+        store(scores + at, kept);
+        store(d_scores + at, kept * load(d_scores + at) - weights * expected);
+    }
+}
+
+static void backward_head(const void *context, int task, float *scratch) {
+    const AttentionOp *op = ((const Job *)context)->op;
+    Head head = head_of(context, task);
+    int length = head.length, size = head.size;
+    Matrix queries = pack_rows(&scratch, in_qkv(&head, op->qkv, QUERIES), length, size, head.scale * LOG2_E);
+    Matrix keys = pack_rows(&scratch, in_qkv(&head, op->qkv, KEYS), length, size, 1);
+    Matrix key_columns = pack_columns(&scratch, keys, length, size);
+    Matrix value_columns = pack_columns(&scratch, in_qkv(&head, op->qkv, VALUES), length, size);
+    Matrix d_output = pack_rows(&scratch, in_output(&head, op->d_output), length, size, 1);
+    Matrix d_keys = take_rows(&scratch, length, size), d_values = take_rows(&scratch, length, size);
+    Matrix d_queries = take_rows(&scratch, QUERY_BLOCK, size), output = in_output(&head, op->output);
+    Matrix scores = take_scores(&scratch, QUERY_BLOCK, length),
+           d_scores = take_scores(&scratch, QUERY_BLOCK, length);
+    for (int first = 0; first < length; first += QUERY_BLOCK) {
+        int rows = smaller(QUERY_BLOCK, length - first);
+        float expected[QUERY_BLOCK];
+        for (int row = 0; row < rows; row++)
+            expected[row] = dot(matrix_row(output, first + row), matrix_row(d_output, first + row), size);
+        multiply(scores, rows_from(queries, first), key_columns, rows, length, size);
+        multiply(d_scores, rows_from(d_output, first), value_columns, rows, length, size);
+        for (int row = 0; row < rows; row++)
+            weigh_row_backward(&head, first + row, matrix_row(scores, row), matrix_row(d_scores, row),
+                               expected[row], (uint16_t *)scratch);
+        add_transposed_product(d_values, scores, rows_from(d_output, first), length, size, rows);
+        add_transposed_product(d_keys, d_scores, rows_from(queries, first), length, size, rows);
+        multiply(d_queries, d_scores, keys, rows, size, length);
+        unpack_rows(rows_from(in_qkv(&head, op->d_qkv, QUERIES), first), d_queries, rows, size, head.scale,
+                    false);
+    }
+    unpack_rows(in_qkv(&head, op->d_qkv, KEYS), d_keys, length, size, LN_2, false);
+    unpack_rows(in_qkv(&head, op->d_qkv, VALUES), d_values, length, size, 1, false);
+}
+
+static bool run_heads(Device *device, const Batch *batch, const AttentionOp *op, Task *task) {
+    if (!cpu_has_room(device, 0, head_scratch_floats(batch->longest, op->head_size)))
+        return false;
+    cpu_run(device, batch->windows * op->heads, task, &(Job){batch, op});
+    return true;
+}
+
+static void attention(Device *device, const Batch *batch, const AttentionOp *op) {
+    if (run_heads(device, batch, op, forward_head))
+        zero_padding(batch, op->output, op->heads * op->head_size);
+}
+
+static void attention_backward(Device *device, const Batch *batch, const AttentionOp *op) {
+    if (run_heads(device, batch, op, backward_head))
+        zero_padding(batch, op->d_qkv, 3 * op->heads * op->head_size);
+}
+
+void install_attention(Backend *table) {
+    table->attention = attention;
+    table->attention_backward = attention_backward;
+}

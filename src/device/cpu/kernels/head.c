@@ -1,0 +1,115 @@
+#include "device/cpu/kernels/head.h"
+
+enum { LINE_FLOATS = 16 };
+
+/* Room for a tile past the last score, in an odd number of cache lines so that rows fall in different sets.
+ */
+static int score_stride(int length) {
+    return round_up(round_up(length + TILE_ROWS, TILE_COLUMNS), LINE_FLOATS) | LINE_FLOATS;
+}
+
+size_t head_scratch_floats(int length, int size) {
+    size_t stride = (size_t)score_stride(length), padded_size = (size_t)round_up(size, TILE_COLUMNS);
+    return stride * (7 * padded_size + 2 * (size_t)QUERY_BLOCK + 1) + QUERY_BLOCK * padded_size;
+}
+
+static Matrix take(float **scratch, int rows, int stride) {
+    Matrix matrix = {*scratch, stride};
+    *scratch = matrix_row(matrix, rows);
+    return matrix;
+}
+
+Matrix take_rows(float **scratch, int rows, int size) {
+    Matrix matrix = take(scratch, round_up(rows, TILE_ROWS), round_up(size, TILE_COLUMNS));
+    memset(matrix.values, 0, sizeof(float) * (size_t)(*scratch - matrix.values));
+    return matrix;
+}
+
+Matrix take_scores(float **scratch, int rows, int length) {
+    return take(scratch, rows, score_stride(length));
+}
+
+Matrix pack_rows(float **scratch, Matrix from, int length, int size, float scale) {
+    Matrix packed = take(scratch, length, round_up(size, TILE_COLUMNS));
+    for (int row = 0; row < length; row++) {
+        const float *source = matrix_row(from, row);
+        float *copy = matrix_row(packed, row);
+        for (int at = 0; at < packed.stride; at += LANES)
+            store(copy + at, at < size ? load_some(source + at, size - at) * scale : splat(0));
+    }
+    int padding = round_up(length, TILE_ROWS) - length;
+    memset(take(scratch, padding, packed.stride).values, 0,
+           sizeof(float) * (size_t)padding * (size_t)packed.stride);
+    return packed;
+}
+
+Matrix pack_columns(float **scratch, Matrix from, int length, int size) {
+    Matrix packed = take(scratch, size, score_stride(length));
+    for (int first = 0; first < round_up(length, TILE_COLUMNS); first += LANES) {
+        for (int column = 0; column < size; column += LANES) {
+            Vector square[LANES];
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++)
+                square[i] = first + i < length
+                                ? load_some(matrix_row(from, first + i) + column, size - column)
+                                : splat(0);
+            transpose(square);
+#pragma GCC unroll 16
+            for (int i = 0; i < LANES; i++)
+                if (column + i < size)
+                    store(matrix_row(packed, column + i) + first, square[i]);
+        }
+    }
+    return packed;
+}
+
+void unpack_rows(Matrix to, Matrix from, int rows, int size, float scale, bool adds) {
+    for (int row = 0; row < rows; row++) {
+        const float *source = matrix_row(from, row);
+        float *target = matrix_row(to, row);
+        for (int at = 0, left = size; left > 0; at += LANES, left -= LANES) {
+            Vector values = load(source + at) * scale;
+            store_some(target + at, adds ? load_some(target + at, left) + values : values, left);
+        }
+    }
+}
+
+/* Element (row, k) of the left side is left[row * row_step + k * depth_step]. */
+INLINE void multiply_tile(float *result, size_t result_stride, const float *left, size_t row_step,
+                          size_t depth_step, const float *right, size_t right_stride, int depth, bool adds) {
+    Vector sums[TILE_ROWS][2];
+#pragma GCC unroll 6
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        sums[row][0] = adds ? load(result + row * result_stride) : splat(0);
+        sums[row][1] = adds ? load(result + row * result_stride + LANES) : splat(0);
+    }
+#pragma GCC unroll 2
+    for (int k = 0; k < depth; k++, left += depth_step, right += right_stride) {
+        Vector low = load(right), high = load(right + LANES);
+#pragma GCC unroll 6
+        for (size_t row = 0; row < TILE_ROWS; row++) {
+            Vector factor = splat(left[row * row_step]);
+            sums[row][0] += factor * low;
+            sums[row][1] += factor * high;
+        }
+    }
+#pragma GCC unroll 6
+    for (size_t row = 0; row < TILE_ROWS; row++) {
+        store(result + row * result_stride, sums[row][0]);
+        store(result + row * result_stride + LANES, sums[row][1]);
+    }
+}
+
+void multiply(Matrix result, Matrix left, Matrix right, int rows, int columns, int depth) {
+    for (int column = 0; column < columns; column += TILE_COLUMNS)
+        for (int row = 0; row < rows; row += TILE_ROWS)
+            multiply_tile(matrix_row(result, row) + column, (size_t)result.stride, matrix_row(left, row),
+                          (size_t)left.stride, 1, right.values + column, (size_t)right.stride, depth, false);
+}
+
+void add_transposed_product(Matrix result, Matrix left, Matrix right, int rows, int columns, int depth) {
+    for (int row = 0; row < rows; row += TILE_ROWS)
+        for (int column = 0; column < columns; column += TILE_COLUMNS)
+            multiply_tile(matrix_row(result, row) + column, (size_t)result.stride, left.values + row, 1,
+                          (size_t)left.stride, right.values + column, (size_t)right.stride, depth, true);
+}

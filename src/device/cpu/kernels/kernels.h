@@ -1,0 +1,85 @@
+/* What the kernels of one path share. */
+#pragma once
+
+#include "device/cpu/cpu.h"
+#include "device/cpu/kernels/vector.h"
+
+#define install_activate ON_PATH(cpu_install_activate)
+#define install_adamw ON_PATH(cpu_install_adamw)
+#define install_attention ON_PATH(cpu_install_attention)
+#define install_cosine_loss ON_PATH(cpu_install_cosine_loss)
+#define install_linear ON_PATH(cpu_install_linear)
+#define install_norms ON_PATH(cpu_install_norms)
+#define install_relation_loss ON_PATH(cpu_install_relation_loss)
+#define install_span_head ON_PATH(cpu_install_span_head)
+void install_activate(Backend *table);
+void install_adamw(Backend *table);
+void install_attention(Backend *table);
+void install_cosine_loss(Backend *table);
+void install_linear(Backend *table);
+void install_norms(Backend *table);
+void install_relation_loss(Backend *table);
+void install_span_head(Backend *table);
+
+INLINE float *row_of(const void *matrix, int row, int width) {
+    return (float *)matrix + (size_t)row * (size_t)width;
+}
+
+INLINE void zero_padding(const Batch *batch, void *matrix, int width) {
+    memset(row_of(matrix, batch->tokens, width), 0,
+           sizeof(float) * (size_t)(batch->rows - batch->tokens) * (size_t)width);
+}
+
+INLINE float dot(const float *a, const float *b, int count) {
+    Vector sum = {0};
+    for (int at = 0; at < count; at += LANES)
+        sum += load_some(a + at, count - at) * load_some(b + at, count - at);
+    return sum_of_lanes(sum);
+}
+
+INLINE void add_row(float *to, const float *from, int count) {
+    for (int at = 0; at < count; at += LANES)
+        add_some(to + at, load_some(from + at, count - at), count - at);
+}
+
+/* dropout_draws() for a whole row; it may write 2 * LANES draws too many. In a little-endian word the low
+ * half comes first, so the hashes are already in column order. */
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "draws are read as pairs of halves");
+INLINE void draw_row(uint16_t *draws, uint32_t key, int row, int columns) {
+    Bits counters = (Bits)lane_numbers() + ((uint32_t)row << 16);
+    for (int at = 0; at < columns; at += 2 * LANES, counters += LANES) {
+        Bits bits = counters ^ key;
+        bits = (bits ^ (bits >> 16)) * 0x7feb352du;
+        bits = (bits ^ (bits >> 15)) * 0x846ca68bu;
+        bits ^= bits >> 16;
+        memcpy(draws + at, &bits, sizeof bits);
+    }
+}
+
+/* The scale where an element stays, and zero elsewhere. */
+INLINE Vector dropout_factors(const uint16_t *draws, Dropout dropout) {
+    return keep(load_widened(draws) > (int32_t)dropout.threshold - 1, splat(dropout.scale));
+}
+
+/* rows.c: operations that go row by row, and may sum columns over all rows. */
+
+typedef struct {
+    const Batch *batch;
+    const void *op;
+    int first, end;               /* this block's rows */
+    float *sums[MAX_COLUMN_SUMS]; /* this block's own, zeroed */
+    uint16_t *draws;              /* room for draw_row() */
+} RowBlock;
+
+typedef struct {
+    void (*block)(const RowBlock *block);
+    const void *op;
+    int width;
+    int sum_count;
+    float *totals[MAX_COLUMN_SUMS]; /* where each sum over all blocks goes; NULL drops it */
+    bool accumulate;
+} RowPass;
+
+/* Covers the batch's real rows. False if the device has failed. */
+#define run_rows ON_PATH(cpu_run_rows)
+bool run_rows(Device *device, const Batch *batch, const RowPass *pass);

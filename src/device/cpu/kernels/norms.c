@@ -1,0 +1,212 @@
+/* The two operations built round LayerNorm: embedding, and dropout + residual. A row stays in the first-level
+ * cache from its sum to its output. */
+#include "device/cpu/kernels/kernels.h"
+
+enum { SUM_GAIN, SUM_SHIFT, SUM_BIAS, SUM_FIRST_TYPE = SUM_BIAS };
+enum { TYPES_IN_USE = 2, TABLE_ROWS_PER_TASK = 32 };
+
+static void normalize(const Norm *norm, int row, int width, const float *input, float *output) {
+    Vector sum = {0}, squares = {0};
+    for (int at = 0; at < width; at += LANES)
+        sum += load_some(input + at, width - at);
+    float mean = sum_of_lanes(sum) / (float)width;
+    for (int at = 0, left = width; left > 0; at += LANES, left -= LANES) {
+        Vector centred = keep(first_lanes(left), load_some(input + at, left) - mean);
+        squares += centred * centred;
+    }
+    float scale = 1 / sqrtf(sum_of_lanes(squares) / (float)width + norm->epsilon);
+    const float *gain = norm->gain, *shift = norm->shift;
+    for (int at = 0, left = width; left > 0; at += LANES, left -= LANES) {
+        Vector normal = (load_some(input + at, left) - mean) * scale;
+        store_some(output + at, normal * load_some(gain + at, left) + load_some(shift + at, left), left);
+    }
+    if (norm->statistics) {
+        row_of(norm->statistics, row, 2)[0] = mean;
+        row_of(norm->statistics, row, 2)[1] = scale;
+    }
+}
+
+/* Replaces the output's gradient by the input's. */
+static void normalize_backward(const Norm *norm, const RowBlock *block, int row, int width,
+                               const float *input, float *d_values) {
+    float mean = row_of(norm->statistics, row, 2)[0], scale = row_of(norm->statistics, row, 2)[1];
+    const float *gain = norm->gain;
+    float *d_gain = block->sums[SUM_GAIN], *d_shift = block->sums[SUM_SHIFT];
+    Vector sum = {0}, aligned = {0};
+    for (int at = 0, left = width; left > 0; at += LANES, left -= LANES) {
+        Vector normal = (load_some(input + at, left) - mean) * scale,
+               d_output = load_some(d_values + at, left);
+        Vector d_normal = d_output * load_some(gain + at, left);
+        sum += d_normal;
+        aligned += d_normal * normal;
+        add_some(d_gain + at, d_output * normal, left);
+        add_some(d_shift + at, d_output, left);
+    }
+    float mean_gradient = sum_of_lanes(sum) / (float)width,
+          mean_aligned = sum_of_lanes(aligned) / (float)width;
+    for (int at = 0, left = width; left > 0; at += LANES, left -= LANES) {
+        Vector normal = (load_some(input + at, left) - mean) * scale;
+        Vector d_normal = load_some(d_values + at, left) * load_some(gain + at, left);
+        store_some(d_values + at, (d_normal - mean_gradient - normal * mean_aligned) * scale, left);
+    }
+}
+
+static int place_in_window(const Batch *batch, int row) {
+    return row - batch->offsets[batch->token_windows[row]];
+}
+
+static void draw(const RowBlock *block, Dropout dropout, int row, int width) {
+    const Batch *batch = block->batch;
+    uint32_t key = dropout_key(batch->window_keys[batch->token_windows[row]], dropout.site, 0);
+    draw_row(block->draws, key, place_in_window(batch, row), width);
+}
+
+static void drop(const RowBlock *block, Dropout dropout, int row, int width, const float *from, float *to) {
+    if (!dropout.threshold) {
+        if (to != from)
+            memcpy(to, from, sizeof(float) * (size_t)width);
+        return;
+    }
+    draw(block, dropout, row, width);
+    const uint16_t *draws = block->draws;
+    for (int at = 0, left = width; left > 0; at += LANES, left -= LANES)
+        store_some(to + at, load_some(from + at, left) * dropout_factors(draws + at, dropout), left);
+}
+
+static void residual_block(const RowBlock *block) {
+    const ResidualNormOp op = *(const ResidualNormOp *)block->op;
+    const uint16_t *draws = block->draws;
+    for (int row = block->first; row < block->end; row++) {
+        float *sum = row_of(op.sum, row, op.width);
+        const float *residual = row_of(op.residual, row, op.width);
+        if (op.dropout.threshold)
+            draw(block, op.dropout, row, op.width);
+        for (int at = 0, left = op.width; left > 0; at += LANES, left -= LANES) {
+            Vector branch = load_some(sum + at, left) + load_some(op.bias + at, left);
+            if (op.dropout.threshold)
+                branch *= dropout_factors(draws + at, op.dropout);
+            store_some(sum + at, branch + load_some(residual + at, left), left);
+        }
+        normalize(&op.norm, row, op.width, sum, row_of(op.output, row, op.width));
+    }
+}
+
+static void residual_norm(Device *device, const Batch *batch, const ResidualNormOp *op) {
+    if (!run_rows(device, batch, &(RowPass){.block = residual_block, .op = op, .width = op->width}))
+        return;
+    zero_padding(batch, op->sum, op->width);
+    zero_padding(batch, op->output, op->width);
+}
+
+static void residual_backward_block(const RowBlock *block) {
+    const ResidualNormOp *op = block->op;
+    for (int row = block->first; row < block->end; row++) {
+        float *d_values = row_of(op->d_values, row, op->width),
+              *d_branch = row_of(op->d_branch, row, op->width);
+        normalize_backward(&op->norm, block, row, op->width, row_of(op->sum, row, op->width), d_values);
+        drop(block, op->dropout, row, op->width, d_values, d_branch);
+        add_row(block->sums[SUM_BIAS], d_branch, op->width);
+    }
+}
+
+static void residual_norm_backward(Device *device, const Batch *batch, const ResidualNormOp *op) {
+    RowPass pass = {
+        residual_backward_block, op, op->width, 3, {op->norm.d_gain, op->norm.d_shift, op->d_bias},
+        op->accumulate};
+    if (!run_rows(device, batch, &pass))
+        return;
+    zero_padding(batch, op->d_values, op->width);
+    zero_padding(batch, op->d_branch, op->width);
+}
+
+static void embed_block(const RowBlock *block) {
+    const EmbedOp *op = block->op;
+    const Batch *batch = block->batch;
+    int width = op->width;
+    for (int row = block->first; row < block->end; row++) {
+        float *sum = row_of(op->sum, row, width), *output = row_of(op->output, row, width);
+        memcpy(sum, row_of(op->words, batch->token_ids[row], width), sizeof(float) * (size_t)width);
+        if (op->types)
+            add_row(sum, row_of(op->types, batch->token_types[row], width), width);
+        add_row(sum, row_of(op->positions, op->position_offset + place_in_window(batch, row), width), width);
+        normalize(&op->norm, row, width, sum, output);
+        drop(block, op->dropout, row, width, output, output);
+    }
+}
+
+static void embed(Device *device, const Batch *batch, const EmbedOp *op) {
+    if (!run_rows(device, batch, &(RowPass){.block = embed_block, .op = op, .width = op->width}))
+        return;
+    zero_padding(batch, op->sum, op->width);
+    zero_padding(batch, op->output, op->width);
+}
+
+static void embed_backward_block(const RowBlock *block) {
+    const EmbedOp *op = block->op;
+    for (int row = block->first; row < block->end; row++) {
+        float *d_values = row_of(op->d_output, row, op->width);
+        drop(block, op->dropout, row, op->width, d_values, d_values);
+        normalize_backward(&op->norm, block, row, op->width, row_of(op->sum, row, op->width), d_values);
+        if (op->types)
+            add_row(block->sums[SUM_FIRST_TYPE + block->batch->token_types[row]], d_values, op->width);
+    }
+}
+
+typedef struct {
+    const Batch *batch;
+    const EmbedOp *op;
+} TableJob;
+
+static void gather_words(const void *context, int task, float *scratch) {
+    (void)scratch;
+    const Batch *batch = ((const TableJob *)context)->batch;
+    const EmbedOp *op = ((const TableJob *)context)->op;
+    int end = smaller((task + 1) * TABLE_ROWS_PER_TASK, batch->groups);
+    for (int group = task * TABLE_ROWS_PER_TASK; group < end; group++)
+        for (int i = batch->group_offsets[group]; i < batch->group_offsets[group + 1]; i++)
+            add_row(row_of(op->d_words, batch->group_slots[group], op->width),
+                    row_of(op->d_output, batch->group_rows[i], op->width), op->width);
+}
+
+static void gather_positions(const void *context, int task, float *scratch) {
+    (void)scratch;
+    const Batch *batch = ((const TableJob *)context)->batch;
+    const EmbedOp *op = ((const TableJob *)context)->op;
+    int end = smaller((task + 1) * TABLE_ROWS_PER_TASK, op->position_count);
+    for (int position = task * TABLE_ROWS_PER_TASK; position < end; position++) {
+        float *d_position = row_of(op->d_positions, position, op->width);
+        if (!op->accumulate)
+            memset(d_position, 0, sizeof(float) * (size_t)op->width);
+        int place = position - op->position_offset;
+        for (int window = 0; place >= 0 && window < batch->windows; window++)
+            if (batch->offsets[window] + place < batch->offsets[window + 1])
+                add_row(d_position, row_of(op->d_output, batch->offsets[window] + place, op->width),
+                        op->width);
+    }
+}
+
+static void embed_backward(Device *device, const Batch *batch, const EmbedOp *op) {
+    int types = op->types ? op->type_count : 0;
+    RowPass pass = {embed_backward_block,
+                    op,
+                    op->width,
+                    SUM_FIRST_TYPE + TYPES_IN_USE,
+                    {op->norm.d_gain, op->norm.d_shift},
+                    op->accumulate};
+    for (int type = 0; type < smaller(types, TYPES_IN_USE); type++)
+        pass.totals[SUM_FIRST_TYPE + type] = row_of(op->d_types, type, op->width);
+    if (!run_rows(device, batch, &pass))
+        return;
+    for (int type = TYPES_IN_USE; type < types && !op->accumulate; type++)
+        memset(row_of(op->d_types, type, op->width), 0, sizeof(float) * (size_t)op->width);
+    TableJob job = {batch, op};
+    cpu_run(device, divide_up(batch->groups, TABLE_ROWS_PER_TASK), gather_words, &job);
+    cpu_run(device, divide_up(op->position_count, TABLE_ROWS_PER_TASK), gather_positions, &job);
+}
+
+void install_norms(Backend *table) {
+    table->embed = embed;
+    table->embed_backward = embed_backward;
+    table->residual_norm = residual_norm;
+    table->residual_norm_backward = residual_norm_backward;
+}

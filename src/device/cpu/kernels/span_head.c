@@ -1,0 +1,54 @@
+/* The two-column output layer, which is too narrow for a matrix product to pay. */
+#include "device/cpu/kernels/kernels.h"
+
+static void forward_block(const RowBlock *block) {
+    const SpanHeadOp *op = block->op;
+    for (int row = block->first; row < block->end; row++)
+        for (int side = 0; side < 2; side++)
+            row_of(op->logits, row, 2)[side] =
+                dot(row_of(op->input, row, op->width), row_of(op->weight, side, op->width), op->width) +
+                op->bias[side];
+}
+
+static void span_head(Device *device, const Batch *batch, const SpanHeadOp *op) {
+    if (run_rows(device, batch, &(RowPass){.block = forward_block, .op = op, .width = op->width}))
+        zero_padding(batch, op->logits, 2);
+}
+
+static void backward_block(const RowBlock *block) {
+    const SpanHeadOp *op = block->op;
+    const float *start_weight = op->weight, *end_weight = op->weight + op->width;
+    for (int row = block->first; row < block->end; row++) {
+        const float *input = row_of(op->input, row, op->width);
+        float *d_input = row_of(op->d_input, row, op->width);
+        float d_start = row_of(op->d_logits, row, 2)[0], d_end = row_of(op->d_logits, row, 2)[1];
+        for (int at = 0, left = op->width; left > 0; at += LANES, left -= LANES) {
+            Vector values = load_some(input + at, left);
+            add_some(block->sums[0] + at, d_start * values, left);
+            add_some(block->sums[1] + at, d_end * values, left);
+            store_some(d_input + at,
+                       d_start * load_some(start_weight + at, left) +
+                           d_end * load_some(end_weight + at, left),
+                       left);
+        }
+    }
+}
+
+static void span_head_backward(Device *device, const Batch *batch, const SpanHeadOp *op) {
+    RowPass pass = {backward_block, op, op->width, 2, {op->d_weight, op->d_weight + op->width},
+                    op->accumulate};
+    if (!run_rows(device, batch, &pass))
+        return;
+    zero_padding(batch, op->d_input, op->width);
+    for (int side = 0; side < 2; side++) {
+        double sum = op->accumulate ? op->d_bias[side] : 0;
+        for (int row = 0; row < batch->tokens; row++)
+            sum += row_of(op->d_logits, row, 2)[side];
+        op->d_bias[side] = (float)sum;
+    }
+}
+
+void install_span_head(Backend *table) {
+    table->span_head = span_head;
+    table->span_head_backward = span_head_backward;
+}
