@@ -54,7 +54,7 @@ typedef struct {
     uint32_t context_index;        /* the same for equal contexts */
     LabelKind label;
     uint32_t answer_begin, answer_end; /* bytes of the context, end exclusive */
-    size_t gold_count;                 /* answers to score against; 0 in a training set */
+    size_t gold_count;                 /* answers to score against */
     const char *gold;                  /* the first; gold_after() gives each next one */
 } Question;
 

@@ -22,7 +22,8 @@ typedef struct {
 Json *score_guesses(const Dataset *dataset, const Guess *guesses, bool has_null_odds, double null_threshold);
 Json *score_predictions(const Dataset *dataset, const Prediction *predictions, double null_threshold);
 
-/* The threshold at which score_predictions() gives the highest F1. */
+/* The threshold at which score_guesses() or score_predictions() gives the highest F1. */
+double best_guess_threshold(const Dataset *dataset, const Guess *guesses);
 double best_null_threshold(const Dataset *dataset, const Prediction *predictions);
 
 /* Says why "character_f1" is there, if it is. Accepts NULL. */

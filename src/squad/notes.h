@@ -1,0 +1,14 @@
+/* The first few questions that a count stands for, as the report and the terminal show them. */
+#pragma once
+
+#include "base/json.h"
+
+/* Adds {"kind", "id", "detail"} to an array, and frees `detail`. */
+void note_add(Json *notes, const char *kind, const char *id, char *detail);
+
+/* A line for each note of a kind, to follow a warning. */
+void notes_say(const Json *notes, const char *kind);
+
+static inline const char *plural(size_t count) {
+    return count == 1 ? "" : "s";
+}
