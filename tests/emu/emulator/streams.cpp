@@ -1,0 +1,154 @@
+/* The runtime's streams and events. */
+#include "machine.h"
+
+using namespace emu;
+
+namespace {
+
+/* One recording of an event. A stream waits for the one that was the latest when it was told to wait. */
+struct Recording {
+    bool passed = false, polled = false;
+    double seconds = 0;
+};
+
+} // namespace
+
+struct CUevent_st {
+    Gpu *gpu;
+    bool timed;
+    std::shared_ptr<Recording> latest;
+};
+
+namespace {
+
+std::set<cudaEvent_t> &live_events = *new std::set<cudaEvent_t>;
+
+CUevent_st &find_event(const Call &call, cudaEvent_t event) {
+    if (!live_events.count(event))
+        refuse("%s: the event is unknown or destroyed", call.name);
+    return *event;
+}
+
+} // namespace
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *handle, unsigned flags) {
+    Call call{"cudaStreamCreate"};
+    Gpu &gpu = call.gpu();
+    Stream fresh = {&gpu, !(flags & cudaStreamNonBlocking)};
+    for (Stream &stream : gpu.streams)
+        if (stream.destroyed && stream.queue.empty() && gpu.streams.size() > 16) {
+            *handle = reinterpret_cast<cudaStream_t>(&(stream = fresh));
+            return cudaSuccess;
+        }
+    *handle = reinterpret_cast<cudaStream_t>(&gpu.streams.emplace_back(fresh));
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreate(cudaStream_t *handle) {
+    return cudaStreamCreateWithFlags(handle, cudaStreamDefault);
+}
+
+/* A priority is a hint that orders nothing. */
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *handle, unsigned flags, int /*priority*/) {
+    return cudaStreamCreateWithFlags(handle, flags);
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = -5;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t handle) {
+    Call call{"cudaStreamDestroy"};
+    if (!handle)
+        refuse("cudaStreamDestroy: the default stream cannot be destroyed");
+    call.stream(handle).destroyed = true;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t handle) {
+    Call call{"cudaStreamQuery"};
+    Stream &stream = call.stream(handle);
+    return poll([&] { return stream.queue.empty(); }) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
+    Call call{"cudaStreamSynchronize"};
+    Stream &stream = call.stream(handle);
+    wait_until(call, [&] { return stream.queue.empty(); });
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+    Call call{"cudaDeviceSynchronize"};
+    wait_until(call, [&] { return call.gpu().queued == 0; });
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
+    Call call{"cudaEventCreate"};
+    *event = new CUevent_st{&call.gpu(), !(flags & cudaEventDisableTiming), nullptr};
+    live_events.insert(*event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t *event) {
+    return cudaEventCreateWithFlags(event, cudaEventDefault);
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+    Call call{"cudaEventDestroy"};
+    live_events.erase(&find_event(call, event));
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
+    Call call{"cudaEventRecord"};
+    Stream &stream = call.stream(handle);
+    call.require_owner(*find_event(call, event).gpu, "event");
+    auto recording = event->latest = std::make_shared<Recording>();
+    enqueue(call, stream, {[recording, gpu = stream.gpu] { *recording = {true, true, gpu->busy_seconds}; }});
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
+    Call call{"cudaStreamWaitEvent"};
+    Stream &stream = call.stream(handle);
+    if (auto recording = find_event(call, event).latest)
+        enqueue(call, stream, {[] {}, [recording] { return recording->passed; }});
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    Call call{"cudaEventQuery"};
+    auto recording = find_event(call, event).latest;
+    if (!recording || recording->passed)
+        return cudaSuccess;
+    bool too_soon = !recording->polled && machine().random.one_in(4);
+    recording->polled = true;
+    return !too_soon && poll([&] { return recording->passed; }) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+    Call call{"cudaEventSynchronize"};
+    if (auto recording = find_event(call, event).latest)
+        wait_until(call, [&] { return recording->passed; });
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+    Call call{"cudaEventElapsedTime"};
+    for (cudaEvent_t event : {start, end}) {
+        call.require_owner(*find_event(call, event).gpu, "event");
+        if (!event->timed || !event->latest)
+            refuse("cudaEventElapsedTime: an event has no timing, or was never recorded");
+        if (!event->latest->passed)
+            return cudaErrorNotReady;
+    }
+    *milliseconds = float(1e3 * (end->latest->seconds - start->latest->seconds));
+    return cudaSuccess;
+}
