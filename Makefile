@@ -4,10 +4,11 @@
 
 SANITIZE ?=
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
-CFLAGS ?= -O2 -g1
-CXXFLAGS ?= -O2 -g1
+CFLAGS ?= -O$(if $(SANITIZE),1,2) -g1
+CXXFLAGS ?= $(CFLAGS)
 
 SANITIZER_address := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZER_fuzz := $(SANITIZER_address) -fsanitize=fuzzer-no-link
 SANITIZER_thread := -fsanitize=thread
 SANITIZER := $(SANITIZER_$(SANITIZE))
 WARNINGS := -Wall -Wextra $(if $(WERROR),-Werror)
