@@ -15,7 +15,11 @@ WARNINGS := -Wall -Wextra $(if $(WERROR),-Werror)
 PROJECT_CPPFLAGS := -D_GNU_SOURCE -Isrc $(CPPFLAGS)
 PROJECT_CFLAGS := -std=gnu11 -fPIC -pthread -fopenmp $(WARNINGS) $(SANITIZER) $(CFLAGS)
 PROJECT_CXXFLAGS := -std=gnu++17 -fPIC -pthread $(WARNINGS) $(SANITIZER) $(CXXFLAGS)
-PROJECT_LDFLAGS := -pthread -fopenmp -Wl,--as-needed $(SANITIZER) $(LDFLAGS)
+# Libraries are looked for where they were linked from, and where dist puts them. The old kind of tag also
+# covers the libraries' own dependencies.
+LIBRARY_FOLDERS := $(abspath $(patsubst -L%,%,$(filter -L%,$(LDFLAGS))))
+RUN_PATH := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/squadtrain' $(LIBRARY_FOLDERS:%=-Wl,-rpath,%)
+PROJECT_LDFLAGS := -pthread -fopenmp -Wl,--as-needed $(SANITIZER) $(LDFLAGS) $(RUN_PATH)
 LIBRARIES := -ldnnl -lyajl -lutf8proc -liniparser -lpcre2-8 -lsentencepiece -lcurl -lcrypto -lxxhash -lz \
              -lstdc++ -ldl -lm
 

@@ -134,6 +134,8 @@ bool command_line_split(char *const *words, CommandLine *line, Error *error) {
             line->help = copy_text(strchr(word, '=') ? strchr(word, '=') + 1 : "");
         } else if (strcmp(word, "--version") == 0 || strcmp(word, "-V") == 0) {
             line->wants_version = true;
+        } else if (strcmp(word, "--dry-run") == 0 || strcmp(word, "--dry_run") == 0) {
+            line->is_dry_run = true;
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
         } else {

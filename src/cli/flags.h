@@ -16,7 +16,7 @@ typedef struct {
     Flag *flags;      /* an stb_ds array, in order */
     char **arguments; /* an stb_ds array */
     char *help;       /* the format asked for; "" for a terminal */
-    bool wants_version;
+    bool wants_version, is_dry_run;
 } CommandLine;
 
 /* Adds `words`, which end in NULL, to a line that began zeroed. Only the flags' names are checked. */

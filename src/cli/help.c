@@ -66,7 +66,8 @@ char *help_text(const Command *command) {
     text_append(
         &text,
         "\nDefaults are in brackets. Each flag is also a key of an INI file: --cache-dir is cache_dir.\n"
-        "Flags beat the file, which beats the settings saved with the model.\n");
+        "Flags beat the file, which beats the settings saved with the model.\n"
+        "--dry-run checks the settings and prints them, and does nothing more.\n");
     if (shown->bit == FOR_TRAIN)
         text_append(&text,
                     "The flags of GluonNLP's finetune_squad.py and of Hugging Face's run_qa.py work too.\n");

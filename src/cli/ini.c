@@ -98,7 +98,8 @@ static bool prepare_section(char *line, char **prepared, Error *error) {
     char *section = key_from_word(written, strlen(written));
     Guess guess = {.word = section};
     FOR_EACH_OPTION (option)
-        guess_offer(&guess, option->section);
+        if (option == OPTIONS || strcmp(option->section, option[-1].section) != 0)
+            guess_offer(&guess, option->section);
     free(section);
     if (guess.best && guess.rank == 0)
         text_append(prepared, "[%s]\n", guess.best);

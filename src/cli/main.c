@@ -40,10 +40,14 @@ static void run_command(CommandLine *line, Error *error) {
     Settings settings;
     settings_init(&settings);
     Json *result = NULL;
-    if (settings_from_line(line, &job, &settings, error) &&
-        (line->command->run || fail(error, "%s is not built yet", line->command->name)) &&
-        line->command->run(&settings, &result, error))
+    bool ok = settings_from_line(line, &job, &settings, error);
+    if (ok && line->is_dry_run) {
+        result = settings_to_json(&settings, line->command->bit);
+        json_set(result, "command", json_new_string(line->command->name));
+    } else if (ok && (line->command->run || fail(error, "%s is not built yet", line->command->name)) &&
+               line->command->run(&settings, &result, error)) {
         sagemaker_export(&job, &settings, error);
+    }
     if (result) {
         char *text = json_format(result, isatty(STDOUT_FILENO));
         print(text, error);

@@ -44,6 +44,9 @@ char *help_man_page(void) {
                 ".SH OPTIONS\nEvery command takes an optional INI file, and each flag is also a key there: "
                 "--learning-rate is learning_rate.\nFlags beat the file, which beats the settings saved with "
                 "the model.\nA switch stands alone, or takes true or false.\n");
+    append_roff(&text, ".TP\n.B --config FILE\nThe INI file, where only flags can be passed.\n"
+                       ".TP\n.B --dry-run\nCheck the settings and print them, and do nothing more.\n"
+                       ".TP\n.B --help, --version\nDescribe a command, or print the version.\n");
     append_man_options(&text);
     append_roff(
         &text,
@@ -78,7 +81,7 @@ static void append_value_completions(char **text) {
 
 static void append_flag_completions(char **text) {
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
-        text_append(text, "        %s) words='--help", COMMANDS[i].name);
+        text_append(text, "        %s) words='--help --dry-run", COMMANDS[i].name);
         FOR_EACH_OPTION (option)
             if (option->commands & COMMANDS[i].bit) {
                 char *flag = flag_from_key(option->key);

@@ -6,7 +6,6 @@
 #include "cli/options.h"
 
 #include <string.h>
-#include <strings.h>
 
 /* A path that exists is made absolute, so that it means the same from any folder. A name stays a name. */
 static char *located(const char *path) {
@@ -96,4 +95,31 @@ char *settings_identity(const Settings *settings, const char *commit) {
         text_append(&text, "\n");
     }
     return finish(text);
+}
+
+static Json *value_to_json(const Option *option, const Settings *settings) {
+    if (option->type == TYPE_PATHS) {
+        Json *list = json_new(JSON_ARRAY);
+        for (ptrdiff_t i = 0; i < arrlen(settings->train_files); i++)
+            json_push(list, json_new_string(settings->train_files[i]));
+        return list;
+    }
+    char *text = option_format(option, settings);
+    Error is_a_word = {0};
+    bool is_text = option->type == TYPE_TEXT || option->type == TYPE_PATH;
+    Json *value = is_text ? NULL : json_parse(text, strlen(text), option->key, &is_a_word);
+    value = value ?: *text ? json_new_string(text) : json_new(JSON_NULL);
+    free(text);
+    return value;
+}
+
+Json *settings_to_json(const Settings *settings, unsigned commands) {
+    Json *object = json_new(JSON_OBJECT);
+    FOR_EACH_OPTION (option) {
+        bool per_device = settings->batch_size_per_device && option->offset == offsetof(Settings, batch_size);
+        if (option->commands & commands)
+            json_set(object, per_device ? "batch_size_per_device" : option->key,
+                     value_to_json(option, settings));
+    }
+    return object;
 }

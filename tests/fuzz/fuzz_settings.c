@@ -18,9 +18,9 @@
 NOT_RUN(command_train) NOT_RUN(command_predict) NOT_RUN(command_score) NOT_RUN(command_features)
 NOT_RUN(command_ask) NOT_RUN(command_report) NOT_RUN(command_bench) NOT_RUN(command_doctor)
 NOT_RUN(command_fetch)
-/* clang-format on */
+    /* clang-format on */
 
-static void check_round_trip(const Settings *settings) {
+    static void check_round_trip(const Settings *settings) {
     char *written = settings_run_ini(settings, settings);
     Settings read;
     settings_init(&read);
