@@ -1,0 +1,17 @@
+# A SageMaker training image. From the top of the checkout:
+#
+#   docker build -f examples/sagemaker/Dockerfile -t squadtrain .
+#
+# This file has not been built, nor run on the service; the tests check the contract in a temporary folder.
+
+FROM nvidia/cuda:12.8.1-devel-ubuntu24.04 AS build
+COPY . /source
+RUN /source/build.sh dist && tar -xzf /source/build/squadtrain.tar.gz -C /opt
+
+# The runtime image has cuBLASLt and NCCL.
+FROM nvidia/cuda:12.8.1-runtime-ubuntu24.04
+COPY --from=build /opt/squadtrain /opt/squadtrain
+ENV PATH=/opt/squadtrain/bin:$PATH
+
+# SageMaker adds the one argument "train". No shell stands between, so that its SIGTERM saves a checkpoint.
+ENTRYPOINT ["squadtrain"]
