@@ -1,0 +1,79 @@
+/* The table, and the library's one exported symbol. */
+#include "operations.cuh"
+
+#include <stdlib.h>
+
+namespace gpu {
+
+static Backend make_table() {
+    Backend table = {};
+    table.name = "cuda";
+    table.count_devices = count_devices;
+    table.device_info = device_info;
+    table.describe = describe;
+    table.create_group = create_group;
+    table.abort_group = abort_group;
+    table.destroy_group = destroy_group;
+    table.open = open_device;
+    table.close = close_device;
+    table.check = check;
+    table.test_instructions = test_instructions;
+    table.allocate = allocate_device;
+    table.release = release_device;
+    table.allocate_pinned = allocate_pinned;
+    table.release_pinned = release_pinned;
+    table.free_bytes = free_bytes;
+    table.workspace_bytes = workspace_bytes;
+    table.set_workspace = set_workspace;
+    table.round_rows = round_rows;
+    table.upload = upload;
+    table.download = download;
+    table.fill = fill;
+    table.convert = convert;
+    table.create_event = create_event;
+    table.destroy_event = destroy_event;
+    table.record = record_event;
+    table.wait = wait_event;
+    table.passed = event_passed;
+    table.seconds_between = seconds_between;
+    table.begin_range = begin_range;
+    table.end_range = end_range;
+    table.all_reduce = all_reduce;
+    table.reduce_scatter = reduce_scatter;
+    table.all_gather = all_gather;
+    table.embed = embed;
+    table.embed_backward = embed_backward;
+    table.linear = linear;
+    table.linear_backward = linear_backward;
+    table.activate = activate;
+    table.activate_backward = activate_backward;
+    table.attention = attention;
+    table.attention_backward = attention_backward;
+    table.residual_norm = residual_norm;
+    table.residual_norm_backward = residual_norm_backward;
+    table.span_head = span_head;
+    table.span_head_backward = span_head_backward;
+    table.span_loss = span_loss;
+    table.relation_loss = relation_loss;
+    table.cosine_loss = cosine_loss;
+    table.add_squares = add_squares;
+    table.add_segment_squares = add_segment_squares;
+    table.settle_step = settle_step;
+    table.adamw = adamw;
+    table.adamw_words = adamw_words;
+    return table;
+}
+
+/* Loading a kernel at its first launch waits for running ones, which can deadlock with a collective. NVLS
+ * sums in an order that changes from call to call. The libraries read both variables when they start. */
+static bool prepare_environment() {
+    return setenv("CUDA_MODULE_LOADING", "EAGER", 1) == 0 && setenv("NCCL_NVLS_ENABLE", "0", 0) == 0;
+}
+
+} // namespace gpu
+
+extern "C" __attribute__((visibility("default"))) const Backend *squadtrain_cuda_backend(size_t table_bytes) {
+    static const bool prepared = gpu::prepare_environment();
+    static const Backend table = gpu::make_table();
+    return prepared && table_bytes == sizeof table ? &table : nullptr;
+}

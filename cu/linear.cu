@@ -1,0 +1,111 @@
+/* Linear layers. A row-major matrix is its own transpose in cuBLAS's column-major terms, so each product is
+ * asked for transposed: output^T = weight x input^T. */
+#include "operations.cuh"
+#include "parts/sums.cuh"
+#include "runtime/products.cuh"
+
+namespace gpu {
+
+/* Coarser steps for more tokens keep both the wasted rows and the number of shapes small. */
+int round_rows(Device *, int tokens) {
+    return round_up(tokens, tokens <= 8192 ? 64 : tokens <= 16384 ? 128 : 256);
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(MOST_STRIP_THREADS) add_bias_kernel(int rows, LinearOp op) {
+    Columns columns = own_columns(op.outputs);
+    Chunk bias = columns.load_vector(op.bias);
+    for (int row = first_row(); row < rows; row += row_stride()) {
+        Chunk values = columns.load<T>(op.output, row);
+        values += bias;
+        columns.store<T>(op.output, row, values);
+    }
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(MOST_STRIP_THREADS)
+    bias_backward_kernel(int tokens, LinearOp op, ColumnSums sums) {
+    STATIC_SHARED(float, staging, ColumnSums::SHARED_FLOATS);
+    Columns columns = own_columns(op.outputs);
+    Chunk d_bias = {};
+    for (int row = first_row(); row < tokens; row += 2 * row_stride()) {
+        Packed<T> first = columns.fetch<T>(op.d_output, row);
+        Packed<T> second = columns.fetch<T>(op.d_output, row + row_stride(), row + row_stride() < tokens);
+        d_bias += unpack(first);
+        d_bias += unpack(second);
+    }
+    sums.store(0, d_bias, staging);
+}
+
+void linear(Device *device, const Batch *batch, const LinearOp *op) {
+    Product product = {};
+    product.m = op->outputs;
+    product.n = batch->rows;
+    product.k = op->inputs;
+    product.a = op->weight;
+    product.transposes_a = true;
+    product.b = op->input;
+    product.c = op->output;
+    product.c_precision = device->precision;
+    if (!op->bias)
+        return multiply(device, product);
+
+    /* The epilogue wants the bias in the output's type. */
+    float *narrow_bias = device->precision == PRECISION_FP32 ? nullptr : take_scratch(device, op->outputs);
+    product.bias = narrow_bias ? narrow_bias : op->bias;
+    if (can_fuse_bias(device, product)) {
+        if (narrow_bias)
+            convert(device, STREAM_COMPUTE, narrow_bias, device->precision, op->bias, PRECISION_FP32,
+                    op->outputs);
+        return multiply(device, product);
+    }
+    product.bias = nullptr;
+    multiply(device, product);
+    Shape shape = tiled_strips(device, batch->rows, op->outputs, STREAMING_BLOCKS_PER_PROCESSOR);
+    launch(device, "add_bias", TYPED(device, add_bias_kernel), shape, batch->rows, *op);
+}
+
+static void bias_backward(Device *device, const Batch *batch, const LinearOp *op) {
+    Shape shape = tiled_strips(device, batch->tokens, op->outputs, SUMMING_BLOCKS_PER_PROCESSOR);
+    ColumnSums sums = start_column_sums(device, shape, op->outputs, 1);
+    launch(device, "bias_backward", TYPED(device, bias_backward_kernel), shape, batch->tokens, *op, sums);
+    finish_column_sums(device, sums, 1, {{{op->d_bias, op->outputs}}}, op->accumulate);
+}
+
+static void weight_backward(Device *device, const Batch *batch, const LinearOp *op) {
+    Product product = {};
+    product.m = op->inputs;
+    product.n = op->outputs;
+    product.k = batch->rows;
+    product.a = op->input;
+    product.b = op->d_output;
+    product.transposes_b = true;
+    product.c = op->d_weight;
+    product.c_precision = PRECISION_FP32;
+    product.adds_to_c = op->accumulate;
+    multiply(device, product);
+}
+
+static void input_backward(Device *device, const Batch *batch, const LinearOp *op) {
+    Product product = {};
+    product.m = op->inputs;
+    product.n = batch->rows;
+    product.k = op->outputs;
+    product.a = op->weight;
+    product.b = op->d_output;
+    product.c = op->d_input;
+    product.c_precision = device->precision;
+    product.adds_to_c = op->adds_to_d_input;
+    multiply(device, product);
+}
+
+/* The input's gradient comes last, so that the next operation finds it in the cache. */
+void linear_backward(Device *device, const Batch *batch, const LinearOp *op) {
+    if (op->d_bias)
+        bias_backward(device, batch, op);
+    weight_backward(device, batch, op);
+    if (op->d_input)
+        input_backward(device, batch, op);
+}
+
+} // namespace gpu

@@ -1,0 +1,104 @@
+/* Opening, checking and closing a GPU. */
+#include "operations.cuh"
+#include "runtime/products.cuh"
+
+#include <stdlib.h>
+
+namespace gpu {
+
+static const char *cure_for(cudaError_t status) {
+    switch (status) {
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+        return "This build has no code for this GPU: run ./build.sh on this machine";
+    case cudaErrorUnsupportedPtxVersion:
+    case cudaErrorCallRequiresNewerDriver:
+        return "Update the driver, or run ./build.sh on this machine";
+    case cudaErrorMemoryAllocation:
+        return "See with nvidia-smi what else holds its memory";
+    case cudaErrorDevicesUnavailable:
+        return "Another process has it in exclusive mode: choose others with CUDA_VISIBLE_DEVICES";
+    case cudaErrorECCUncorrectable:
+    case cudaErrorNvlinkUncorrectable:
+        return "The hardware is faulty: leave this GPU out with CUDA_VISIBLE_DEVICES";
+    default:
+        return "Run squadtrain doctor";
+    }
+}
+
+bool succeeded(Error *error, int gpu, cudaError_t status, const char *action) {
+    return status == cudaSuccess ||
+           fail(error, "GPU %d: %s: %s (%s). %s.", gpu, action, cudaGetErrorString(status),
+                cudaGetErrorName(status), cure_for(status));
+}
+
+static __global__ void empty_kernel() {}
+
+static bool create_streams(Device *device) {
+    int lowest = 0, highest = 0;
+    if (!succeeded(device, cudaDeviceGetStreamPriorityRange(&lowest, &highest), "starting CUDA"))
+        return false;
+    for (int stream = 0; stream < STREAM_COUNT; stream++) {
+        /* Peers wait for a collective, so its few blocks go ahead of backward's many. */
+        int priority = stream == STREAM_COLLECTIVE ? highest : lowest;
+        cudaStream_t created = nullptr;
+        if (!succeeded(device, cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, priority),
+                       "creating a stream"))
+            return false;
+        device->streams[stream] = created;
+    }
+    return true;
+}
+
+static bool start(Device *device) {
+    DeviceInfo info;
+    if (!device_info(device->index, &info, &device->error))
+        return false;
+    if (!(info.precisions >> device->precision & 1))
+        return fail_input(&device->error, "GPU %d (%s) has no bf16. Use --precision fp16 or fp32.",
+                          device->index, info.name);
+    device->processors = info.processors;
+    return succeeded(device, cudaSetDevice(device->index), "starting CUDA") && create_streams(device) &&
+           succeeded(device, ptx::compiled_architecture(empty_kernel, &device->architecture),
+                     "loading the kernels") &&
+           create_products(device, info.architecture);
+}
+
+Device *open_device(Group *group, int index, const DeviceOptions *options, Error *error) {
+    Device *device = static_cast<Device *>(calloc(1, sizeof *device));
+    if (!device) {
+        fail(error, "GPU %d: out of host memory.", index);
+        return nullptr;
+    }
+    device->index = index;
+    device->group = group;
+    device->precision = options->precision;
+    if (start(device))
+        return device;
+    fail_with(error, &device->error);
+    close_device(device);
+    return nullptr;
+}
+
+void close_device(Device *device) {
+    if (!device)
+        return;
+    destroy_products(device);
+    for (cudaStream_t stream : device->streams)
+        if (stream)
+            succeeded(device, cudaStreamDestroy(stream), "destroying a stream");
+    free(device);
+}
+
+bool check(Device *device, Error *error) {
+    if (healthy(device)) {
+        /* A kernel's fault spoils the whole context, so any stream shows it. */
+        cudaError_t status = cudaStreamQuery(device->streams[STREAM_COMPUTE]);
+        if (status != cudaErrorNotReady)
+            succeeded(device, status, "running queued work");
+    }
+    check_communicator(device);
+    return healthy(device) || fail_with(error, &device->error);
+}
+
+} // namespace gpu

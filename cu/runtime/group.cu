@@ -1,0 +1,152 @@
+/* The communicators of a run, and the collectives.
+ *
+ * NCCL allows one thread at a time on a communicator, and aborting frees it. Since abort_group() comes from
+ * any thread, each communicator has a lock, which its owner holds only during a call. */
+#include "operations.cuh"
+
+#include <atomic>
+#include <mutex>
+#include <nccl.h>
+#include <new>
+#include <stdlib.h>
+
+constexpr int MOST_GPUS = 64;
+
+struct Group {
+    int count;
+    std::atomic<bool> aborted;
+    ncclComm_t communicators[MOST_GPUS]; /* NULL once aborted */
+    std::mutex locks[MOST_GPUS];
+};
+
+namespace gpu {
+
+static const char *cure_for(ncclResult_t status) {
+    if (status == ncclInvalidUsage)
+        return "Check that CUDA_VISIBLE_DEVICES names no GPU twice";
+    if (status == ncclSystemError)
+        return "In a container, enlarge /dev/shm (--shm-size 1g); NCCL_DEBUG=WARN says more";
+    return "Try NCCL_P2P_DISABLE=1; NCCL_DEBUG=WARN says more";
+}
+
+static void free_group(Group *group) {
+    group->~Group();
+    free(group);
+}
+
+Group *create_group(int count, Error *error) {
+    if (count > MOST_GPUS) {
+        fail_input(error, "a run can use at most %d GPUs. Use -g %d.", MOST_GPUS, MOST_GPUS);
+        return nullptr;
+    }
+    void *memory = calloc(1, sizeof(Group));
+    if (!memory) {
+        fail(error, "connecting %d GPUs: out of host memory.", count);
+        return nullptr;
+    }
+    Group *group = new (memory) Group();
+    group->count = count;
+    ncclResult_t status = ncclCommInitAll(group->communicators, count, nullptr);
+    if (status == ncclSuccess)
+        return group;
+    fail(error, "connecting %d GPUs: NCCL: %s. %s.", count, ncclGetErrorString(status), cure_for(status));
+    free_group(group);
+    return nullptr;
+}
+
+/* The caller holds the rank's lock. The run has already failed or ended, so a status would add nothing. */
+static void end_rank(Group *group, int rank, ncclResult_t (*end)(ncclComm_t)) {
+    if (group->communicators[rank])
+        (void)end(group->communicators[rank]);
+    group->communicators[rank] = nullptr;
+}
+
+void abort_group(Group *group) {
+    if (!group)
+        return;
+    group->aborted = true;
+    /* Idle ranks go first: an owner that is stuck inside NCCL may be waiting for one of them. */
+    for (int rank = 0; rank < group->count; rank++) {
+        std::unique_lock<std::mutex> lock(group->locks[rank], std::try_to_lock);
+        if (lock)
+            end_rank(group, rank, ncclCommAbort);
+    }
+    for (int rank = 0; rank < group->count; rank++) {
+        std::lock_guard<std::mutex> lock(group->locks[rank]);
+        end_rank(group, rank, ncclCommAbort);
+    }
+}
+
+void destroy_group(Group *group) {
+    if (!group)
+        return;
+    for (int rank = 0; rank < group->count; rank++) {
+        std::lock_guard<std::mutex> lock(group->locks[rank]);
+        end_rank(group, rank, ncclCommDestroy);
+    }
+    free_group(group);
+}
+
+template <typename Call>
+static void with_communicator(Device *device, const char *action, Call call) {
+    if (!healthy(device))
+        return;
+    Group *group = device->group;
+    if (!group) {
+        fail(&device->error, "GPU %d: %s needs a group of devices.", device->index, action);
+        return;
+    }
+    /* Only an abort contends for the lock, and it may never let go, so the owner must not wait for it. */
+    std::unique_lock<std::mutex> lock(group->locks[device->index], std::defer_lock);
+    while (!group->aborted && !lock.try_lock()) {
+    }
+    if (group->aborted) {
+        fail(&device->error, "GPU %d: %s: the collectives were aborted.", device->index, action);
+        return;
+    }
+    ncclResult_t status = call(group->communicators[device->index]);
+    if (status != ncclSuccess)
+        fail(&device->error, "GPU %d: %s: NCCL: %s. %s.", device->index, action, ncclGetErrorString(status),
+             cure_for(status));
+}
+
+void check_communicator(Device *device) {
+    if (!device->group)
+        return;
+    with_communicator(device, "running a collective", [](ncclComm_t communicator) {
+        ncclResult_t pending = ncclSuccess;
+        ncclResult_t status = ncclCommGetAsyncError(communicator, &pending);
+        return status != ncclSuccess || pending == ncclInProgress ? status : pending;
+    });
+}
+
+static ncclDataType_t nccl_type(Precision precision) {
+    return by_precision(precision, ncclFloat32, ncclBfloat16, ncclFloat16);
+}
+
+static void *own_shard(const Device *device, void *values, size_t shard_count, Precision precision) {
+    return static_cast<char *>(values) + (size_t)device->index * shard_count * precision_bytes(precision);
+}
+
+void all_reduce(Device *device, Stream stream, void *values, size_t count, Precision precision) {
+    with_communicator(device, "all-reduce", [&](ncclComm_t communicator) {
+        return ncclAllReduce(values, values, count, nccl_type(precision), ncclSum, communicator,
+                             device->streams[stream]);
+    });
+}
+
+void reduce_scatter(Device *device, Stream stream, void *values, size_t shard_count, Precision precision) {
+    with_communicator(device, "reduce-scatter", [&](ncclComm_t communicator) {
+        return ncclReduceScatter(values, own_shard(device, values, shard_count, precision), shard_count,
+                                 nccl_type(precision), ncclSum, communicator, device->streams[stream]);
+    });
+}
+
+void all_gather(Device *device, Stream stream, void *values, size_t shard_count, Precision precision) {
+    with_communicator(device, "all-gather", [&](ncclComm_t communicator) {
+        return ncclAllGather(own_shard(device, values, shard_count, precision), values, shard_count,
+                             nccl_type(precision), communicator, device->streams[stream]);
+    });
+}
+
+} // namespace gpu
