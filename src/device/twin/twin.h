@@ -28,6 +28,7 @@ typedef struct {
     double timeout_seconds;
     void *context;
     void (*report)(void *context, const TwinResult *result); /* after each case; may be NULL */
+    const Backend *reference;                                /* a CPU table, or NULL for backend_cpu() */
 } TwinOptions;
 
 typedef struct {

@@ -1,0 +1,234 @@
+#include "device/twin/side.h"
+
+#include "base/containers.h"
+#include "device/cpu/cpu.h"
+#include "device/device.h"
+
+#include <string.h>
+
+/* All ones is a NaN in each float format, so reading a guard or unwritten memory spoils a result. */
+enum { GUARD_BYTES = 256, POISON = 0xff };
+
+bool side_ready(const Side *side) {
+    return side->comparison->error->status == STATUS_DONE;
+}
+
+static size_t element_count(const TensorSpec *spec) {
+    return (size_t)spec->rows * (size_t)spec->width;
+}
+
+/* The sum of two uniform draws: never beyond 2.45 deviations, so a mean can keep a tensor positive. */
+static void fill_randomly(Side *side, const TensorSpec *spec, void *to) {
+    size_t count = element_count(spec);
+    size_t drawn =
+        spec->fill == FILL_RANDOM_TOKENS ? (size_t)side->batch.tokens * (size_t)spec->width : count;
+    float *values = allocate(count, sizeof *values);
+    for (size_t i = 0; i < drawn; i++) {
+        uint64_t bits = random_next(&side->random);
+        double spread = ((double)(bits >> 32) + (double)(uint32_t)bits) * 0x1p-32 - 1;
+        values[i] = (float)(spec->mean + spec->deviation * sqrt(6) * spread);
+    }
+    Precision rounding = spec->elements ? side->comparison->precision : spec->precision;
+    void *rounded = allocate(count, precision_bytes(rounding));
+    convert_elements(rounded, rounding, values, PRECISION_FP32, count);
+    convert_elements(to, spec->precision, rounded, rounding, count);
+    free(rounded);
+    free(values);
+}
+
+void *side_tensor(Side *side, TensorSpec spec) {
+    if (spec.elements)
+        spec.precision = side->is_reference ? PRECISION_FP32 : side->comparison->precision;
+    spec.rows = spec.rows ? spec.rows : side->batch.rows;
+    Tensor tensor = {.spec = spec, .bytes = element_count(&spec) * precision_bytes(spec.precision)};
+    size_t guarded_bytes = tensor.bytes + 2 * (size_t)GUARD_BYTES;
+    tensor.block = pool_take(side->pool, guarded_bytes, side->comparison->error);
+    tensor.copy = pool_take_pinned(side->pool, guarded_bytes, side->comparison->error);
+    if (!tensor.block || !tensor.copy)
+        return NULL;
+    memset(tensor.copy, POISON, guarded_bytes);
+    if (spec.contents)
+        memcpy(tensor.copy + GUARD_BYTES, spec.contents, tensor.bytes);
+    else if (spec.fill != FILL_POISON)
+        fill_randomly(side, &spec, tensor.copy + GUARD_BYTES);
+    tensor.previous = copy_bytes(tensor.copy + GUARD_BYTES, tensor.bytes);
+    side->backend->upload(side->device, STREAM_COMPUTE, tensor.block, tensor.copy, guarded_bytes);
+    arrput(side->tensors, tensor);
+    return tensor.block + GUARD_BYTES;
+}
+
+void *side_bytes(Side *side, const char *name, const void *host, size_t bytes) {
+    return side_tensor(side, (TensorSpec){name, 1, (int)(bytes / sizeof(float)), .contents = host});
+}
+
+void side_ignore(Side *side, const void *tensor) {
+    for (int i = 0; i < arrlen(side->tensors); i++)
+        if (side->tensors[i].block + GUARD_BYTES == tensor)
+            side->tensors[i].spec.opaque = true;
+}
+
+static const int32_t *upload_and_free(Side *side, const char *name, int32_t *array) {
+    const int32_t *uploaded = side_bytes(side, name, array, sizeof *array * arrlenu(array));
+    arrfree(array);
+    return uploaded;
+}
+
+/* Id 0 stands for the padding token, which gets no gradient. Slots run against the ids, to tell them apart.
+ */
+static void group_tokens(Side *side, const int32_t *ids) {
+    int32_t *offsets = NULL, *rows = NULL, *slots = NULL;
+    arrput(offsets, 0);
+    for (int id = 1; id < TWIN_VOCABULARY; id++) {
+        for (int row = 0; row < arrlen(ids); row++)
+            if (ids[row] == id)
+                arrput(rows, row);
+        if (arrlen(rows) > arrlast(offsets)) {
+            arrput(offsets, (int32_t)arrlen(rows));
+            arrput(slots, TWIN_VOCABULARY - 1 - id);
+        }
+    }
+    side->batch.groups = (int)arrlen(slots);
+    side->batch.group_offsets = upload_and_free(side, "group_offsets", offsets);
+    side->batch.group_rows = upload_and_free(side, "group_rows", rows);
+    side->batch.group_slots = upload_and_free(side, "group_slots", slots);
+}
+
+static void make_batch(Side *side, int rows) {
+    Batch *batch = &side->batch;
+    *batch = (Batch){.rows = rows};
+    int32_t *offsets = NULL, *keys = NULL, *labels = NULL, *ids = NULL, *types = NULL, *windows = NULL;
+    arrput(offsets, 0);
+    for (int window = 0; window < MAX_CASE_WINDOWS && side->shape->lengths[window]; window++) {
+        int length = side->shape->lengths[window];
+        bool labelled = window % 4 != 2;
+        batch->windows++;
+        batch->tokens += length;
+        batch->longest = length > batch->longest ? length : batch->longest;
+        arrput(offsets, batch->tokens);
+        arrput(keys, (int32_t)random_next(&side->random));
+        arrput(labels, labelled ? (int32_t)random_below(&side->random, (uint64_t)length) : -1);
+        arrput(labels, labelled ? length - 1 : -1);
+        for (int place = 0; place < length; place++) {
+            arrput(ids, place == 0 ? 1 : (int32_t)random_below(&side->random, TWIN_VOCABULARY));
+            arrput(types, side->shape->other != 1 && place > length / 3);
+            arrput(windows, window);
+        }
+    }
+    if (batch->windows == 0) {
+        arrfree(offsets);
+        return;
+    }
+    group_tokens(side, ids);
+    batch->offsets = upload_and_free(side, "offsets", offsets);
+    batch->window_keys = (const uint32_t *)upload_and_free(side, "window_keys", keys);
+    batch->labels = upload_and_free(side, "labels", labels);
+    batch->token_ids = upload_and_free(side, "token_ids", ids);
+    batch->token_types = upload_and_free(side, "token_types", types);
+    batch->token_windows = upload_and_free(side, "token_windows", windows);
+}
+
+static int at_least_one(int count) {
+    return count > 1 ? count : 1;
+}
+
+void side_begin(Side *side, const Case *shape, int rows, int widest) {
+    side->shape = shape;
+    side->random =
+        (Random){random_derive((uint64_t)shape->width << 32 | shape->flags, (uint64_t)shape->lengths[0])};
+    make_batch(side, rows);
+    Capacity capacity = {
+        .rows = rows,
+        .windows = at_least_one(side->batch.windows),
+        .longest = at_least_one(side->batch.longest),
+        .width = at_least_one(widest),
+        .heads = at_least_one(shape->heads),
+        .segments = side->batch.windows ? 1 : at_least_one(shape->other),
+    };
+    size_t bytes = side->backend->workspace_bytes(side->device, &capacity);
+    side->workspace = pool_take(side->pool, bytes, side->comparison->error);
+    if (!side->workspace)
+        return;
+    side->backend->fill(side->device, STREAM_COMPUTE, side->workspace, POISON, bytes);
+    side->backend->set_workspace(side->device, side->workspace, &capacity);
+}
+
+void side_end(Side *side) {
+    Error *error = side->comparison->error;
+    bool idle = side_ready(side) && pool_check_guards(side->pool, side->comparison->timeout_seconds, error);
+    for (int i = 0; i < arrlen(side->tensors); i++) {
+        idle = idle && pool_return(side->pool, side->tensors[i].block, error) &&
+               pool_return(side->pool, side->tensors[i].copy, error);
+        free(side->tensors[i].previous);
+    }
+    if (idle)
+        pool_return(side->pool, side->workspace, error);
+    arrfree(side->tensors);
+}
+
+static bool is_poison(const char *bytes) {
+    for (int i = 0; i < GUARD_BYTES; i++)
+        if ((unsigned char)bytes[i] != POISON)
+            return false;
+    return true;
+}
+
+static void check_surroundings(Side *side, const char *step, const Tensor *tensor, bool written) {
+    const char *values = tensor->copy + GUARD_BYTES, *who = side->is_reference ? " by the CPU" : "";
+    if (!is_poison(tensor->copy))
+        note_problem(side->comparison, step, tensor->spec.name, "bytes before it were written%s", who);
+    if (!is_poison(values + tensor->bytes))
+        note_problem(side->comparison, step, tensor->spec.name, "bytes after it were written%s", who);
+    if (!written && !tensor->spec.opaque && memcmp(values, tensor->previous, tensor->bytes) != 0)
+        note_problem(side->comparison, step, tensor->spec.name, "it was changed%s, and should not be", who);
+    memcpy(tensor->previous, values, tensor->bytes);
+}
+
+static float *widened(const Tensor *tensor) {
+    float *values = allocate(element_count(&tensor->spec), sizeof *values);
+    convert_elements(values, PRECISION_FP32, tensor->copy + GUARD_BYTES, tensor->spec.precision,
+                     element_count(&tensor->spec));
+    return values;
+}
+
+static void compare_with_records(Side *side, const char *step, const Tensor *const *written, size_t count) {
+    Comparison *comparison = side->comparison;
+    float **records = comparison->records + comparison->next_record;
+    comparison->next_record += (int)count;
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!written[i]->spec.is_state)
+            squares += finite_squares(records[i], element_count(&written[i]->spec));
+    for (size_t i = 0; i < count; i++) {
+        float *values = widened(written[i]);
+        if (written[i]->spec.is_state)
+            compare_states(comparison, step, (const StepState *)values, (const StepState *)records[i]);
+        else
+            compare_values(comparison, step, &written[i]->spec, side->batch.tokens, values, records[i],
+                           sqrt(squares));
+        free(values);
+    }
+}
+
+void side_observe(Side *side, const char *step, const void *const *written, size_t count) {
+    for (int i = 0; i < arrlen(side->tensors); i++)
+        side->backend->download(side->device, STREAM_COMPUTE, side->tensors[i].copy, side->tensors[i].block,
+                                side->tensors[i].bytes + 2 * (size_t)GUARD_BYTES);
+    if (!device_finish(side->backend, side->device, STREAM_COMPUTE, side->comparison->timeout_seconds,
+                       side->comparison->error))
+        return;
+    const Tensor **results = NULL;
+    for (int i = 0; i < arrlen(side->tensors); i++) {
+        const Tensor *tensor = &side->tensors[i];
+        bool listed = false;
+        for (size_t at = 0; at < count; at++)
+            listed = listed || written[at] == tensor->block + GUARD_BYTES;
+        check_surroundings(side, step, tensor, listed);
+        if (listed && side->is_reference)
+            arrput(side->comparison->records, widened(tensor));
+        else if (listed)
+            arrput(results, tensor);
+    }
+    if (results)
+        compare_with_records(side, step, results, arrlenu(results));
+    arrfree(results);
+}

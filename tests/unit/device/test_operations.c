@@ -1,0 +1,81 @@
+/* The CPU's operations against their formulas, on each vector path, and at several thread counts. */
+#include "device/cpu/cpu.h"
+#include "device/device.h"
+#include "device/formulas.h"
+#include "device/twin/twin.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+static void keep_worst(void *context, const TwinResult *result) {
+    double *worst = context;
+    *worst = fmax(*worst, result->worst);
+    if (!result->passed)
+        print_error("%s (%s): %s\n", result->operation, result->shape, result->problem);
+}
+
+/* Returns the largest error, as a share of its bound. */
+static double compare(const Backend *backend, int threads, const Backend *reference) {
+    Error error = {0};
+    double worst = 0;
+    Device *device = backend->open(NULL, 0, &(DeviceOptions){PRECISION_FP32, threads}, &error);
+    TwinOptions options = {backend,
+                           device,
+                           PRECISION_FP32,
+                           .thorough = true,
+                           .timeout_seconds = 60,
+                           .context = &worst,
+                           .report = keep_worst,
+                           .reference = reference};
+    TwinTally tally;
+    twin_compare(&options, &tally, &error);
+    backend->close(device);
+    assert_string_equal(error.message, "");
+    assert_true(tally.cases > 100);
+    assert_int_equal(tally.failures, 0);
+    return worst;
+}
+
+static void path_matches_formulas(CpuPath path) {
+    if (!cpu_backend_for(path))
+        skip();
+    double worst = compare(cpu_backend_for(path), 1, formula_backend());
+    print_message("%s: the largest error is %.3f of its bound\n", cpu_path_name(path), worst);
+    assert_true(worst > 0 && worst < 0.25);
+}
+
+static void portable_path_matches_formulas(void **state) {
+    (void)state;
+    path_matches_formulas(CPU_PORTABLE);
+}
+
+static void avx2_path_matches_formulas(void **state) {
+    (void)state;
+    path_matches_formulas(CPU_AVX2);
+}
+
+static void avx512_path_matches_formulas(void **state) {
+    (void)state;
+    path_matches_formulas(CPU_AVX512);
+}
+
+static void thread_count_changes_no_value(void **state) {
+    (void)state;
+#ifdef __SANITIZE_THREAD__
+    skip(); /* it cannot see how the system's OpenMP synchronises */
+#endif
+    assert_true(compare(backend_cpu(), 2, backend_cpu()) == 0);
+    assert_true(compare(backend_cpu(), 7, backend_cpu()) == 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(portable_path_matches_formulas),
+        cmocka_unit_test(avx2_path_matches_formulas),
+        cmocka_unit_test(avx512_path_matches_formulas),
+        cmocka_unit_test(thread_count_changes_no_value),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
