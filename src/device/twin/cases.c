@@ -84,11 +84,11 @@ static const Case RESIDUAL_NORM[] = {
 };
 
 static const Case SPAN_HEAD[] = {
-    {QUICK, 64, .lengths = {19, 40, 7}},
-    {ACCUMULATE, 37, .lengths = {17, 65, 2}},
+    {QUICK | DROPOUT, 64, .lengths = {19, 40, 7}},
+    {DROPOUT | ACCUMULATE, 37, .lengths = {17, 65, 2}},
     {ACCUMULATE | UNPADDED, 768, .lengths = {16}},
     {0, 26, .lengths = {512, 90}},
-    {0, 1032, .lengths = {1}},
+    {DROPOUT, 1032, .lengths = {1}},
 };
 
 static const Case SPAN_LOSS[] = {

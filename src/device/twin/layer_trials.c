@@ -151,7 +151,8 @@ void try_residual_norm(Side *side) {
 }
 
 void try_span_head(Side *side) {
-    SpanHeadOp op = {.width = side->shape->width, .accumulate = has(side, ACCUMULATE)};
+    SpanHeadOp op = {
+        .width = side->shape->width, .dropout = dropout_of(side), .accumulate = has(side, ACCUMULATE)};
     op.input = gradient_of(side, "input", op.width);
     op.weight = floats_of(side, "weight", 2, op.width, 0, 1 / sqrtf((float)op.width));
     op.bias = floats_of(side, "bias", 1, 2, 1, 0.3f);

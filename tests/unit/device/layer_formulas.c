@@ -15,9 +15,12 @@ const Backend *formula_backend(void) {
 
 void formula_softmax(double *values, int count) {
     double largest = -INFINITY, sum = 0;
-    FOR(i, count) largest = fmax(largest, values[i]);
-    FOR(i, count) sum += values[i] = exp(values[i] - largest);
-    FOR(i, count) values[i] /= sum;
+    FOR (i, count)
+        largest = fmax(largest, values[i]);
+    FOR (i, count)
+        sum += values[i] = exp(values[i] - largest);
+    FOR (i, count)
+        values[i] /= sum;
 }
 
 static void clear(void *matrix, int rows, int width, bool keep) {
@@ -39,12 +42,14 @@ static double mask(const Batch *batch, Dropout dropout, int head, int row, int c
 
 static void norm_row(const Norm *norm, int row, int width, const void *input, void *output) {
     double mean = 0, variance = 0;
-    FOR(i, width) mean += (double)AT(input, row, i, width) / width;
-    FOR(i, width) variance += pow(AT(input, row, i, width) - mean, 2) / width;
+    FOR (i, width)
+        mean += (double)AT(input, row, i, width) / width;
+    FOR (i, width)
+        variance += pow(AT(input, row, i, width) - mean, 2) / width;
     double scale = 1 / sqrt(variance + norm->epsilon);
-    FOR(i, width)
-    AT(output, row, i, width) =
-        (float)((AT(input, row, i, width) - mean) * scale * norm->gain[i] + norm->shift[i]);
+    FOR (i, width)
+        AT(output, row, i, width) =
+            (float)((AT(input, row, i, width) - mean) * scale * norm->gain[i] + norm->shift[i]);
     AT(norm->statistics, row, 0, 2) = (float)mean;
     AT(norm->statistics, row, 1, 2) = (float)scale;
 }
@@ -52,17 +57,17 @@ static void norm_row(const Norm *norm, int row, int width, const void *input, vo
 static void norm_row_backward(const Norm *norm, int row, int width, const void *input, void *d_values) {
     double mean = AT(norm->statistics, row, 0, 2), scale = AT(norm->statistics, row, 1, 2), d_mean = 0,
            d_variance = 0;
-    FOR(i, width) {
+    FOR (i, width) {
         double centred = AT(input, row, i, width) - mean, gradient = AT(d_values, row, i, width);
         norm->d_gain[i] += (float)(gradient * centred * scale);
         norm->d_shift[i] += (float)gradient;
         d_mean -= gradient * norm->gain[i] * scale;
         d_variance -= 0.5 * gradient * norm->gain[i] * centred * pow(scale, 3);
     }
-    FOR(i, width)
-    AT(d_values, row, i, width) =
-        (float)(AT(d_values, row, i, width) * norm->gain[i] * scale +
-                (d_mean + 2 * d_variance * (AT(input, row, i, width) - mean)) / width);
+    FOR (i, width)
+        AT(d_values, row, i, width) =
+            (float)(AT(d_values, row, i, width) * norm->gain[i] * scale +
+                    (d_mean + 2 * d_variance * (AT(input, row, i, width) - mean)) / width);
 }
 
 static int position_of(const Batch *batch, const EmbedOp *op, int row) {
@@ -72,13 +77,14 @@ static int position_of(const Batch *batch, const EmbedOp *op, int row) {
 static void embed(Device *device, const Batch *batch, const EmbedOp *op) {
     (void)device;
     int width = op->width;
-    FOR(row, batch->tokens) {
-        FOR(i, width)
-        AT(op->sum, row, i, width) = AT(op->words, batch->token_ids[row], i, width) +
-                                     AT(op->positions, position_of(batch, op, row), i, width) +
-                                     (op->types ? AT(op->types, batch->token_types[row], i, width) : 0);
+    FOR (row, batch->tokens) {
+        FOR (i, width)
+            AT(op->sum, row, i, width) = AT(op->words, batch->token_ids[row], i, width) +
+                                         AT(op->positions, position_of(batch, op, row), i, width) +
+                                         (op->types ? AT(op->types, batch->token_types[row], i, width) : 0);
         norm_row(&op->norm, row, width, op->sum, op->output);
-        FOR(i, width) AT(op->output, row, i, width) *= (float)mask(batch, op->dropout, 0, row, i);
+        FOR (i, width)
+            AT(op->output, row, i, width) *= (float)mask(batch, op->dropout, 0, row, i);
     }
     clear_padding(batch, op->sum, width);
     clear_padding(batch, op->output, width);
@@ -91,48 +97,53 @@ static void embed_backward(Device *device, const Batch *batch, const EmbedOp *op
     clear(op->norm.d_shift, 1, width, op->accumulate);
     clear(op->d_positions, op->position_count, width, op->accumulate);
     clear(op->d_types, op->type_count, width, op->accumulate);
-    FOR(row, batch->tokens) {
-        FOR(i, width) AT(op->d_output, row, i, width) *= (float)mask(batch, op->dropout, 0, row, i);
+    FOR (row, batch->tokens) {
+        FOR (i, width)
+            AT(op->d_output, row, i, width) *= (float)mask(batch, op->dropout, 0, row, i);
         norm_row_backward(&op->norm, row, width, op->sum, op->d_output);
-        FOR(i, width)
-        AT(op->d_positions, position_of(batch, op, row), i, width) += AT(op->d_output, row, i, width);
-        FOR(i, op->types ? width : 0)
-        AT(op->d_types, batch->token_types[row], i, width) += AT(op->d_output, row, i, width);
+        FOR (i, width)
+            AT(op->d_positions, position_of(batch, op, row), i, width) += AT(op->d_output, row, i, width);
+        FOR (i, op->types ? width : 0)
+            AT(op->d_types, batch->token_types[row], i, width) += AT(op->d_output, row, i, width);
     }
-    FOR(group, batch->groups)
-    for (int at = batch->group_offsets[group]; at < batch->group_offsets[group + 1]; at++)
-        FOR(i, width)
-        AT(op->d_words, batch->group_slots[group], i, width) +=
-            AT(op->d_output, batch->group_rows[at], i, width);
+    FOR (group, batch->groups)
+        for (int at = batch->group_offsets[group]; at < batch->group_offsets[group + 1]; at++)
+            FOR (i, width)
+                AT(op->d_words, batch->group_slots[group], i, width) +=
+                    AT(op->d_output, batch->group_rows[at], i, width);
 }
 
 static void linear(Device *device, const Batch *batch, const LinearOp *op) {
     (void)device;
-    FOR(row, batch->rows) FOR(out, op->outputs) {
-        double sum = op->bias ? op->bias[out] : 0;
-        FOR(in, op->inputs)
-        sum += (double)AT(op->input, row, in, op->inputs) * AT(op->weight, out, in, op->inputs);
-        AT(op->output, row, out, op->outputs) = (float)sum;
-    }
+    FOR (row, batch->rows)
+        FOR (out, op->outputs) {
+            double sum = op->bias ? op->bias[out] : 0;
+            FOR (in, op->inputs)
+                sum += (double)AT(op->input, row, in, op->inputs) * AT(op->weight, out, in, op->inputs);
+            AT(op->output, row, out, op->outputs) = (float)sum;
+        }
 }
 
 static void linear_backward(Device *device, const Batch *batch, const LinearOp *op) {
     (void)device;
-    FOR(row, batch->rows) FOR(in, op->inputs) {
-        double sum = op->adds_to_d_input ? AT(op->d_input, row, in, op->inputs) : 0;
-        FOR(out, op->outputs)
-        sum += (double)AT(op->d_output, row, out, op->outputs) * AT(op->weight, out, in, op->inputs);
-        AT(op->d_input, row, in, op->inputs) = (float)sum;
-    }
-    FOR(out, op->outputs) FOR(in, op->inputs) {
-        double sum = op->accumulate ? AT(op->d_weight, out, in, op->inputs) : 0;
-        FOR(row, batch->rows)
-        sum += (double)AT(op->d_output, row, out, op->outputs) * AT(op->input, row, in, op->inputs);
-        AT(op->d_weight, out, in, op->inputs) = (float)sum;
-    }
-    FOR(out, op->d_bias ? op->outputs : 0) {
+    FOR (row, batch->rows)
+        FOR (in, op->inputs) {
+            double sum = op->adds_to_d_input ? AT(op->d_input, row, in, op->inputs) : 0;
+            FOR (out, op->outputs)
+                sum += (double)AT(op->d_output, row, out, op->outputs) * AT(op->weight, out, in, op->inputs);
+            AT(op->d_input, row, in, op->inputs) = (float)sum;
+        }
+    FOR (out, op->outputs)
+        FOR (in, op->inputs) {
+            double sum = op->accumulate ? AT(op->d_weight, out, in, op->inputs) : 0;
+            FOR (row, batch->rows)
+                sum += (double)AT(op->d_output, row, out, op->outputs) * AT(op->input, row, in, op->inputs);
+            AT(op->d_weight, out, in, op->inputs) = (float)sum;
+        }
+    FOR (out, op->d_bias ? op->outputs : 0) {
         double sum = op->accumulate ? op->d_bias[out] : 0;
-        FOR(row, batch->rows) sum += AT(op->d_output, row, out, op->outputs);
+        FOR (row, batch->rows)
+            sum += AT(op->d_output, row, out, op->outputs);
         op->d_bias[out] = (float)sum;
     }
 }
@@ -147,9 +158,10 @@ static double activation_at(Activation activation, double x) {
 
 static void activate(Device *device, const Batch *batch, const ActivateOp *op) {
     (void)device;
-    FOR(row, batch->tokens)
-    FOR(i, op->width) AT(op->output, row, i, op->width) =
-        (float)activation_at(op->activation, (double)AT(op->input, row, i, op->width) + op->bias[i]);
+    FOR (row, batch->tokens)
+        FOR (i, op->width)
+            AT(op->output, row, i, op->width) =
+                (float)activation_at(op->activation, (double)AT(op->input, row, i, op->width) + op->bias[i]);
     clear_padding(batch, op->output, op->width);
 }
 
@@ -157,12 +169,14 @@ static void activate_backward(Device *device, const Batch *batch, const Activate
     (void)device;
     const double step = 1e-7;
     clear(op->d_bias, 1, op->width, op->accumulate);
-    FOR(row, batch->tokens) FOR(i, op->width) {
-        double x = (double)AT(op->input, row, i, op->width) + op->bias[i];
-        double slope =
-            (activation_at(op->activation, x + step) - activation_at(op->activation, x - step)) / (2 * step);
-        op->d_bias[i] += AT(op->d_values, row, i, op->width) *= (float)slope;
-    }
+    FOR (row, batch->tokens)
+        FOR (i, op->width) {
+            double x = (double)AT(op->input, row, i, op->width) + op->bias[i];
+            double slope =
+                (activation_at(op->activation, x + step) - activation_at(op->activation, x - step)) /
+                (2 * step);
+            op->d_bias[i] += AT(op->d_values, row, i, op->width) *= (float)slope;
+        }
 }
 
 enum { LONGEST = 512 };
@@ -173,53 +187,61 @@ static void attend(const Batch *batch, const AttentionOp *op, int head, int row,
     int size = op->head_size, width = op->heads * size, q = head * size, k = width + q, v = 2 * width + q;
     double weights[LONGEST] = {0}, masks[LONGEST] = {0}, d_weights[LONGEST] = {0}, scale = 1 / sqrt(size),
            mean = 0;
-    FOR(key, length) {
-        FOR(i, size)
-        weights[key] +=
-            scale * AT(op->qkv, row, q + i, 3 * width) * AT(op->qkv, first + key, k + i, 3 * width);
+    FOR (key, length) {
+        FOR (i, size)
+            weights[key] +=
+                scale * AT(op->qkv, row, q + i, 3 * width) * AT(op->qkv, first + key, k + i, 3 * width);
         masks[key] = mask(batch, op->dropout, head, row, key);
     }
     formula_softmax(weights, length);
-    FOR(i, backward ? 0 : size) {
+    FOR (i, backward ? 0 : size) {
         double sum = 0;
-        FOR(key, length) sum += weights[key] * masks[key] * AT(op->qkv, first + key, v + i, 3 * width);
+        FOR (key, length)
+            sum += weights[key] * masks[key] * AT(op->qkv, first + key, v + i, 3 * width);
         AT(op->output, row, q + i, width) = (float)sum;
     }
-    FOR(key, backward ? length : 0) {
-        FOR(i, size)
-        d_weights[key] +=
-            masks[key] * AT(op->d_output, row, q + i, width) * AT(op->qkv, first + key, v + i, 3 * width);
+    FOR (key, backward ? length : 0) {
+        FOR (i, size)
+            d_weights[key] +=
+                masks[key] * AT(op->d_output, row, q + i, width) * AT(op->qkv, first + key, v + i, 3 * width);
         mean += weights[key] * d_weights[key];
     }
-    FOR(key, backward ? length : 0) FOR(i, size) {
-        double d_score = weights[key] * (d_weights[key] - mean) * scale;
-        AT(op->d_qkv, row, q + i, 3 * width) += (float)(d_score * AT(op->qkv, first + key, k + i, 3 * width));
-        AT(op->d_qkv, first + key, k + i, 3 * width) += (float)(d_score * AT(op->qkv, row, q + i, 3 * width));
-        AT(op->d_qkv, first + key, v + i, 3 * width) +=
-            (float)(weights[key] * masks[key] * AT(op->d_output, row, q + i, width));
-    }
+    FOR (key, backward ? length : 0)
+        FOR (i, size) {
+            double d_score = weights[key] * (d_weights[key] - mean) * scale;
+            AT(op->d_qkv, row, q + i, 3 * width) +=
+                (float)(d_score * AT(op->qkv, first + key, k + i, 3 * width));
+            AT(op->d_qkv, first + key, k + i, 3 * width) +=
+                (float)(d_score * AT(op->qkv, row, q + i, 3 * width));
+            AT(op->d_qkv, first + key, v + i, 3 * width) +=
+                (float)(weights[key] * masks[key] * AT(op->d_output, row, q + i, width));
+        }
 }
 
 static void attention(Device *device, const Batch *batch, const AttentionOp *op) {
     (void)device;
-    FOR(row, batch->tokens) FOR(head, op->heads) attend(batch, op, head, row, false);
+    FOR (row, batch->tokens)
+        FOR (head, op->heads)
+            attend(batch, op, head, row, false);
     clear_padding(batch, op->output, op->heads * op->head_size);
 }
 
 static void attention_backward(Device *device, const Batch *batch, const AttentionOp *op) {
     (void)device;
     clear(op->d_qkv, batch->rows, 3 * op->heads * op->head_size, false);
-    FOR(row, batch->tokens) FOR(head, op->heads) attend(batch, op, head, row, true);
+    FOR (row, batch->tokens)
+        FOR (head, op->heads)
+            attend(batch, op, head, row, true);
 }
 
 static void residual_norm(Device *device, const Batch *batch, const ResidualNormOp *op) {
     (void)device;
     int width = op->width;
-    FOR(row, batch->tokens) {
-        FOR(i, width)
-        AT(op->sum, row, i, width) =
-            (float)((AT(op->sum, row, i, width) + op->bias[i]) * mask(batch, op->dropout, 0, row, i) +
-                    AT(op->residual, row, i, width));
+    FOR (row, batch->tokens) {
+        FOR (i, width)
+            AT(op->sum, row, i, width) =
+                (float)((AT(op->sum, row, i, width) + op->bias[i]) * mask(batch, op->dropout, 0, row, i) +
+                        AT(op->residual, row, i, width));
         norm_row(&op->norm, row, width, op->sum, op->output);
     }
     clear_padding(batch, op->sum, width);
@@ -232,29 +254,40 @@ static void residual_norm_backward(Device *device, const Batch *batch, const Res
     clear(op->norm.d_gain, 1, width, op->accumulate);
     clear(op->norm.d_shift, 1, width, op->accumulate);
     clear(op->d_bias, 1, width, op->accumulate);
-    FOR(row, batch->tokens) {
+    FOR (row, batch->tokens) {
         norm_row_backward(&op->norm, row, width, op->sum, op->d_values);
-        FOR(i, width)
-        op->d_bias[i] += AT(op->d_branch, row, i, width) =
-            (float)(AT(op->d_values, row, i, width) * mask(batch, op->dropout, 0, row, i));
+        FOR (i, width)
+            op->d_bias[i] += AT(op->d_branch, row, i, width) =
+                (float)(AT(op->d_values, row, i, width) * mask(batch, op->dropout, 0, row, i));
     }
     clear_padding(batch, op->d_branch, width);
 }
 
-static LinearOp as_linear(const SpanHeadOp *op) {
-    return (LinearOp){op->width,    2,           op->input,    op->weight, op->bias, op->logits,
+/* A linear layer on a masked copy of the input, which the caller frees. */
+static LinearOp masked_linear(const Batch *batch, const SpanHeadOp *op) {
+    float *input = allocate((size_t)batch->rows * (size_t)op->width, sizeof *input);
+    FOR (row, batch->tokens)
+        FOR (i, op->width)
+            AT(input, row, i, op->width) =
+                (float)(AT(op->input, row, i, op->width) * mask(batch, op->dropout, 0, row, i));
+    return (LinearOp){op->width,    2,           input,        op->weight, op->bias, op->logits,
                       op->d_logits, op->d_input, op->d_weight, op->d_bias, false,    op->accumulate};
 }
 
 static void span_head(Device *device, const Batch *batch, const SpanHeadOp *op) {
-    LinearOp layer = as_linear(op);
+    LinearOp layer = masked_linear(batch, op);
     linear(device, batch, &layer);
     clear_padding(batch, op->logits, 2);
+    free((void *)layer.input);
 }
 
 static void span_head_backward(Device *device, const Batch *batch, const SpanHeadOp *op) {
-    LinearOp layer = as_linear(op);
+    LinearOp layer = masked_linear(batch, op);
     linear_backward(device, batch, &layer);
+    FOR (row, batch->tokens)
+        FOR (i, op->width)
+            AT(op->d_input, row, i, op->width) *= (float)mask(batch, op->dropout, 0, row, i);
+    free((void *)layer.input);
 }
 
 void install_layer_formulas(Backend *table) {

@@ -71,6 +71,17 @@ typedef struct {
     uint16_t *draws;              /* room for draw_row() */
 } RowBlock;
 
+INLINE int place_in_window(const Batch *batch, int row) {
+    return row - batch->offsets[batch->token_windows[row]];
+}
+
+/* Fills block->draws for one row of an activation. */
+INLINE void draw_features(const RowBlock *block, Dropout dropout, int row, int width) {
+    const Batch *batch = block->batch;
+    uint32_t key = dropout_key(batch->window_keys[batch->token_windows[row]], dropout.site, 0);
+    draw_row(block->draws, key, place_in_window(batch, row), width);
+}
+
 typedef struct {
     void (*block)(const RowBlock *block);
     const void *op;

@@ -51,23 +51,13 @@ static void normalize_backward(const Norm *norm, const RowBlock *block, int row,
     }
 }
 
-static int place_in_window(const Batch *batch, int row) {
-    return row - batch->offsets[batch->token_windows[row]];
-}
-
-static void draw(const RowBlock *block, Dropout dropout, int row, int width) {
-    const Batch *batch = block->batch;
-    uint32_t key = dropout_key(batch->window_keys[batch->token_windows[row]], dropout.site, 0);
-    draw_row(block->draws, key, place_in_window(batch, row), width);
-}
-
 static void drop(const RowBlock *block, Dropout dropout, int row, int width, const float *from, float *to) {
     if (!dropout.threshold) {
         if (to != from)
             memcpy(to, from, sizeof(float) * (size_t)width);
         return;
     }
-    draw(block, dropout, row, width);
+    draw_features(block, dropout, row, width);
     const uint16_t *draws = block->draws;
     for (int at = 0, left = width; left > 0; at += LANES, left -= LANES)
         store_some(to + at, load_some(from + at, left) * dropout_factors(draws + at, dropout), left);
@@ -80,7 +70,7 @@ static void residual_block(const RowBlock *block) {
         float *sum = row_of(op.sum, row, op.width);
         const float *residual = row_of(op.residual, row, op.width);
         if (op.dropout.threshold)
-            draw(block, op.dropout, row, op.width);
+            draw_features(block, op.dropout, row, op.width);
         for (int at = 0, left = op.width; left > 0; at += LANES, left -= LANES) {
             Vector branch = load_some(sum + at, left) + load_some(op.bias + at, left);
             if (op.dropout.threshold)
