@@ -2,8 +2,8 @@
 #pragma once
 
 #include "squad/draft.h"
+#include "squad/input.h"
 #include "squad/locate.h"
-#include "squad/source.h"
 
 typedef struct {
     Store *store;
@@ -26,8 +26,8 @@ bool builder_add(Builder *builder, const Draft *draft, uint32_t context, Error *
 /* Refuses a file that has no questions, or of which most cannot serve `use`. */
 bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error *error);
 
-bool read_json_questions(Source *source, Builder *builder, Error *error);
-bool read_csv_questions(Source *source, Builder *builder, Error *error);
+bool read_json_questions(Input *input, Builder *builder, Error *error);
+bool read_csv_questions(Input *input, Builder *builder, Error *error);
 
 /* Whether a line near the top of `text` names a question and a context column. */
 bool csv_has_header(const char *text);

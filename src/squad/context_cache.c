@@ -1,9 +1,9 @@
 #include "squad/context_cache.h"
 
 #include "base/containers.h"
+#include "base/threads.h"
 #include "squad/store.h"
 
-#include <pthread.h>
 #include <sys/queue.h>
 
 enum { SHORT_CONTEXT_BYTES = 4096 };
@@ -19,8 +19,7 @@ typedef struct Entry {
 struct ContextCache {
     int32_t unknown_id;
     Entry *entries; /* of the long contexts with several questions, by index */
-    pthread_mutex_t lock;
-    pthread_cond_t made;
+    Monitor monitor;
     TAILQ_HEAD(, Entry) kept; /* oldest first */
     size_t bytes, budget_bytes;
 };
@@ -52,8 +51,8 @@ void context_tokens_release(ContextTokens *tokens) {
 ContextCache *context_cache_new(const Dataset *dataset, int32_t unknown_id, size_t budget_bytes) {
     ContextCache *cache = allocate(1, sizeof *cache);
     *cache = (ContextCache){.unknown_id = unknown_id,
-                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .made = PTHREAD_COND_INITIALIZER,
+                            .monitor = MONITOR_INITIALIZER,
+
                             .budget_bytes = budget_bytes};
     TAILQ_INIT(&cache->kept);
     const Context *contexts = dataset->store->contexts;
@@ -73,8 +72,6 @@ void context_cache_free(ContextCache *cache) {
     for (size_t i = 0; i < arrlenu(cache->entries); i++)
         context_tokens_release(cache->entries[i].tokens);
     arrfree(cache->entries);
-    pthread_mutex_destroy(&cache->lock);
-    pthread_cond_destroy(&cache->made);
     free(cache);
 }
 
@@ -98,20 +95,20 @@ static void evict(ContextCache *cache, Entry *entry) {
 /* One thread tokenises while the others that want the same context wait for it. */
 static ContextTokens *fetch_shared(ContextCache *cache, Entry *entry, Encoder *encoder,
                                    const Question *question, ContextTokens *own) {
-    pthread_mutex_lock(&cache->lock);
+    monitor_enter(&cache->monitor);
     while (entry->being_made)
-        pthread_cond_wait(&cache->made, &cache->lock);
+        monitor_wait(&cache->monitor);
     if (entry->tokens) {
         TAILQ_REMOVE(&cache->kept, entry, by_age);
     } else {
         entry->being_made = true;
-        pthread_mutex_unlock(&cache->lock);
+        monitor_leave(&cache->monitor);
         ContextTokens *made = own ? context_tokens_share(own) : tokenise(cache, encoder, question);
-        pthread_mutex_lock(&cache->lock);
+        monitor_enter(&cache->monitor);
         entry->being_made = false;
         entry->tokens = made;
         cache->bytes += made->count * sizeof(Token);
-        pthread_cond_broadcast(&cache->made);
+        monitor_notify(&cache->monitor);
     }
     TAILQ_INSERT_TAIL(&cache->kept, entry, by_age);
     ContextTokens *tokens = context_tokens_share(entry->tokens);
@@ -119,7 +116,7 @@ static ContextTokens *fetch_shared(ContextCache *cache, Entry *entry, Encoder *e
         evict(cache, TAILQ_FIRST(&cache->kept));
     if (++entry->fetches % entry->questions == 0)
         evict(cache, entry);
-    pthread_mutex_unlock(&cache->lock);
+    monitor_leave(&cache->monitor);
     return tokens;
 }
 

@@ -12,13 +12,13 @@ static bool read_more(Csv *csv, Error *error) {
     size_t kept = csv->length - csv->at, wanted = CHUNK_BYTES + kept, got = 0;
     if (kept > MAX_ROW_BYTES)
         return fail_input(error, "%s:%zu: a row is longer than the limit of %d MiB. Is a quote left open?",
-                          source_path(csv->source), csv->lines_read + 1, MAX_ROW_BYTES >> 20);
+                          input_path(csv->input), csv->lines_read + 1, MAX_ROW_BYTES >> 20);
     if (kept + wanted > MAX_ROW_BYTES)
         wanted = MAX_ROW_BYTES - kept + CHUNK_BYTES;
     if (kept > 0)
         memmove(csv->buffer, csv->buffer + csv->at, kept);
     csv->buffer = reallocate(csv->buffer, kept + wanted + 1, 1);
-    bool ok = source_read(csv->source, csv->buffer + kept, wanted, &got, error);
+    bool ok = input_read(csv->input, csv->buffer + kept, wanted, &got, error);
     csv->at = 0;
     csv->length = kept + got;
     csv->buffer[csv->length] = '\0';
@@ -101,7 +101,7 @@ bool csv_skip_lines(Csv *csv, size_t count, Error *error) {
 
 bool csv_next_row(Csv *csv, Error *error) {
     bool quoted[CSV_MAX_COLUMNS];
-    const char *row_end = NULL, *path = source_path(csv->source);
+    const char *row_end = NULL, *path = input_path(csv->input);
     Scan scan = SCAN_NEEDS_MORE;
     csv->line = csv->lines_read + 1;
     while (!csv->buffer || (scan = scan_row(csv, quoted, &row_end)) == SCAN_NEEDS_MORE)

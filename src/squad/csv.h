@@ -1,7 +1,7 @@
 /* Rows of delimited text, as spreadsheets and scripts write them. One thread owns a Csv. */
 #pragma once
 
-#include "squad/source.h"
+#include "squad/input.h"
 
 enum { CSV_MAX_COLUMNS = 16384 };
 
@@ -10,9 +10,9 @@ typedef struct {
     size_t length;
 } Cell;
 
-/* Set `source` and `delimiter`, and zero the rest. */
+/* Set `input` and `delimiter`, and zero the rest. */
 typedef struct {
-    Source *source;
+    Input *input;
     char delimiter;
     Cell *cells; /* the current row, valid until the next: an stb_ds array */
     size_t line; /* where that row starts */

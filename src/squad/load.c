@@ -16,17 +16,16 @@ static bool is_json(const char *head) {
 }
 
 static bool read_file(Builder *builder, const char *path, DatasetUse use, Error *error) {
-    Source *source = source_open(path, error);
-    if (!source)
+    Input *input = input_open(path, error);
+    if (!input)
         return false;
-    bool ok =
-        (is_json(source_head(source)) ? read_json_questions : read_csv_questions)(source, builder, error);
-    if (source_legacy_bytes(source) > 0)
+    bool ok = (is_json(input_head(input)) ? read_json_questions : read_csv_questions)(input, builder, error);
+    if (input_legacy_bytes(input) > 0)
         arrput(builder->store->warnings,
                format_text("%s is not UTF-8, so %zu of its bytes were read as Windows-1252. If its accents "
                            "are wrong, save it as UTF-8.",
-                           path, source_legacy_bytes(source)));
-    source_close(source);
+                           path, input_legacy_bytes(input)));
+    input_close(input);
     return ok && builder_end_file(builder, path, use, error);
 }
 

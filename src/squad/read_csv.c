@@ -165,7 +165,7 @@ static bool read_row(const Csv *csv, const Field *columns, Draft *draft, Builder
         return fail_input(error,
                           "%s:%zu: this row has %zu cells, but the header has %zu. Put quotes around a "
                           "cell that holds the delimiter, and double the quotes inside it.",
-                          source_path(csv->source), csv->line, width, arrlenu(columns));
+                          input_path(csv->input), csv->line, width, arrlenu(columns));
     if (filled == 0)
         return true;
     fill_draft(draft, columns, csv->cells);
@@ -175,14 +175,14 @@ static bool read_row(const Csv *csv, const Field *columns, Draft *draft, Builder
            builder_add(builder, draft, builder_context(builder, draft), error);
 }
 
-bool read_csv_questions(Source *source, Builder *builder, Error *error) {
-    Header header = find_header(source_head(source));
+bool read_csv_questions(Input *input, Builder *builder, Error *error) {
+    Header header = find_header(input_head(input));
     if (!header.delimiter)
         return fail_input(error,
                           "%s is neither JSON nor a table with a header. A CSV or TSV file needs a line "
                           "that names its columns: question, context, answer.",
-                          source_path(source));
-    Csv csv = {.source = source, .delimiter = header.delimiter};
+                          input_path(input));
+    Csv csv = {.input = input, .delimiter = header.delimiter};
     Field *columns = NULL;
     Draft draft = {0};
     bool ok = csv_skip_lines(&csv, header.lines_above, error) && csv_next_row(&csv, error);

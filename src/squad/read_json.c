@@ -173,9 +173,9 @@ static bool handle(void *user, const JsonEvent *event, Error *error) {
     return true;
 }
 
-bool read_json_questions(Source *source, Builder *builder, Error *error) {
+bool read_json_questions(Input *input, Builder *builder, Error *error) {
     Reader reader = {.builder = builder, .levels[0] = {IN_LIST, FIELD_CHILDREN, NULL}};
-    bool ok = source_stream_json(source, handle, &reader, error);
+    bool ok = input_stream_json(input, handle, &reader, error);
     for (size_t i = 0; i < arrlenu(reader.waiting); i++)
         draft_free(&reader.waiting[i]);
     arrfree(reader.waiting);

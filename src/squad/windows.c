@@ -237,6 +237,10 @@ size_t converter_begin(Converter *converter, size_t index, uint64_t seed, const 
     return count_windows(converter);
 }
 
+size_t converter_answer_length(const Converter *converter) {
+    return converter->answer.end - converter->answer.begin;
+}
+
 size_t converter_begin_paragraph(Converter *converter, const char *text, size_t length) {
     Plan *plan = &converter->plan;
     context_tokens_release(plan->context);

@@ -43,7 +43,11 @@ typedef struct {
  * `rewrite` may be NULL. */
 size_t converter_begin(Converter *converter, size_t index, uint64_t seed, const Rewrite *rewrite);
 
-/* The same for plain text: unlabelled windows of one segment, which do not overlap. 0 if it has no tokens. */
+/* The length of the current question's answer, in tokens; 0 without one. */
+size_t converter_answer_length(const Converter *converter);
+
+/* As converter_begin(), for plain text: unlabelled windows of one segment, which do not overlap. 0 if it has
+ * no tokens. */
 size_t converter_begin_paragraph(Converter *converter, const char *text, size_t length);
 
 typedef struct {
