@@ -30,7 +30,8 @@ static void append_literal(char **text, const char *literal) {
 
 /* printf would take most of a dump's time. */
 static void append_numbers(char **text, const int32_t *numbers, int count) {
-    char *out = arraddnptr(*text, (size_t)count * LONGEST_NUMBER);
+    size_t most = (size_t)count * LONGEST_NUMBER;
+    char *out = arraddnptr(*text, most);
     for (int i = 0; i < count; i++) {
         if (i > 0)
             *out++ = ',';
