@@ -1,7 +1,8 @@
 #include "base/files.h"
 
-#include "base/memory.h"
+#include "base/containers.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -43,6 +44,31 @@ bool make_folders(const char *path, Error *error) {
     }
     free(prefix);
     return ok;
+}
+
+bool paths_are_same(const char *one, const char *other) {
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool folder_list(const char *folder, char ***names, Error *error) {
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, versionsort);
+    if (count < 0)
+        return errno == ENOENT || errno == ENOTDIR || fail_errno(error, "cannot list %s", folder);
+    for (int i = 0; i < count; i++) {
+        if (strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
+            arrput(*names, copy_text(entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
+    return true;
+}
+
+void names_free(char **names) {
+    for (size_t i = 0; i < arrlenu(names); i++)
+        free(names[i]);
+    arrfree(names);
 }
 
 char *program_folder(void) {

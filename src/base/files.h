@@ -10,6 +10,13 @@ bool path_is_folder(const char *path);
 char *path_join(const char *folder, const char *name); /* the caller frees it */
 bool make_folders(const char *path, Error *error);
 
+/* Whether both exist and are the same file or folder, by whatever links. */
+bool paths_are_same(const char *one, const char *other);
+
+/* Appends a folder's names to an stb_ds array, in ascending order. A missing folder has none. */
+bool folder_list(const char *folder, char ***names, Error *error);
+void names_free(char **names); /* an stb_ds array of allocated strings */
+
 /* The folder that holds the running program; the caller frees it. */
 char *program_folder(void);
 

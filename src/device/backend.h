@@ -233,6 +233,7 @@ typedef struct {
 typedef struct {
     Total term;
     int heads, width, teacher_width;
+    bool plain;                    /* no tensor cores */
     const void *qkv, *teacher_qkv; /* [rows, 3 * width], [rows, 3 * teacher_width] */
     float share, weight;
     void *d_qkv; /* added to */

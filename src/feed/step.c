@@ -7,6 +7,10 @@ typedef struct {
     int length, place;
 } Ranked;
 
+int step_window_count(const Step *step) {
+    return (int)arrlen(step->windows);
+}
+
 static int longest_first(const void *one, const void *other) {
     const Ranked *a = one, *b = other;
     return a->length != b->length ? b->length - a->length : a->place - b->place;
@@ -27,7 +31,7 @@ static Pass *pass_with_room(Share *share, int length, int max_tokens) {
 
 /* The longest window goes to the replica with the least work so far, so that all finish together. */
 static void deal(Step *step, const Packing *packing) {
-    int count = (int)arrlen(step->windows);
+    int count = step_window_count(step);
     Ranked *ranked = allocate((size_t)count, sizeof *ranked);
     for (int place = 0; place < count; place++)
         ranked[place] = (Ranked){step->windows[place]->length, place};
@@ -56,7 +60,7 @@ static void pack_pass(Pass *pass, const BatchWindow *all, const WordSlots *slots
 }
 
 void step_pack(Step *step, const Packing *packing) {
-    int count = (int)arrlen(step->windows);
+    int count = step_window_count(step);
     uint64_t step_seed = random_derive(packing->dropout_seed, (uint64_t)step->after.steps);
     BatchWindow *all = allocate((size_t)count, sizeof *all);
     for (int place = 0; place < count; place++) {

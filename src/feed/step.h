@@ -46,5 +46,6 @@ typedef struct {
     uint64_t dropout_seed;
 } Packing;
 
+int step_window_count(const Step *step);
 void step_pack(Step *step, const Packing *packing);
 void step_free(Step *step); /* accepts NULL */

@@ -1,0 +1,173 @@
+#include "train/engine.h"
+
+#include "base/memory.h"
+#include "base/terminal.h"
+#include "train/pass_size.h"
+#include "train/self_check.h"
+
+#include <stdlib.h>
+
+static const char WARM_UP[] = "during warm-up";
+
+typedef struct {
+    Engine *engine;
+    const EnginePlan *plan;
+    int *max_tokens;
+    bool *needs_plain_attention;
+} WarmUp;
+
+static bool examine_device(Member *member, void *context) {
+    WarmUp *warm_up = context;
+    const Engine *engine = warm_up->engine;
+    if (engine->machine.is_gpu && engine->blueprint.settings->self_check &&
+        !self_check(member, &engine->blueprint, &warm_up->needs_plain_attention[member->rank]))
+        return false;
+    return choose_max_tokens(member, &engine->blueprint, engine->machine.is_gpu,
+                             warm_up->plan->earlier_max_tokens, &warm_up->max_tokens[member->rank]);
+}
+
+static bool build_replica(Member *member, void *context) {
+    Engine *engine = context;
+    Replica *replica = &engine->replicas[member->rank];
+    const Lesson *lesson = engine->blueprint.lesson;
+    if (!replica_build(replica, member, &engine->blueprint, engine->max_tokens))
+        return false;
+    pool_seal(member->pool);
+    if (member->rank == 0)
+        engine->reserved_bytes = pool_reserved_bytes(member->pool);
+    replica->plain_attention = engine->plain_attention;
+    model_set_plain_attention(replica->model, engine->plain_attention);
+    if (lesson) {
+        model_set_plain_attention(replica->teacher, engine->plain_attention);
+        if (!parameters_load(&replica->teacher_parameters, member,
+                             &(HostState){.weights = lesson->teacher->weights}))
+            return false;
+    }
+    return member_roll_call(member);
+}
+
+/* All replicas follow the one that can do least, so that they compute alike. */
+static bool examine_devices(Engine *engine, const EnginePlan *plan, Error *error) {
+    size_t count = (size_t)engine->machine.replicas;
+    WarmUp warm_up = {engine, plan, allocate(count, sizeof(int)), allocate(count, sizeof(bool))};
+    bool ok = team_run(engine->team, WARM_UP, examine_device, &warm_up, error);
+    engine->max_tokens = warm_up.max_tokens[0];
+    for (size_t rank = 0; ok && rank < count; rank++) {
+        if (warm_up.max_tokens[rank] < engine->max_tokens)
+            engine->max_tokens = warm_up.max_tokens[rank];
+        if (warm_up.needs_plain_attention[rank] && !engine->plain_attention) {
+            say_warning(
+                "tensor-core attention gave wrong results on GPU %zu, so the slower plain kernel is used. "
+                "Please report this with the output of `squadtrain doctor`.",
+                rank);
+            engine->plain_attention = true;
+        }
+    }
+    free(warm_up.max_tokens);
+    free(warm_up.needs_plain_attention);
+    return ok;
+}
+
+Engine *engine_open(const EnginePlan *plan, Error *error) {
+    Engine *engine = allocate(1, sizeof *engine);
+    const Lesson *lesson = plan->lesson;
+    int replicas = plan->machine->replicas;
+    engine->machine = *plan->machine;
+    engine->plain_attention = plan->settings->attention == ATTENTION_PLAIN;
+    engine->blueprint = (Blueprint){
+        .settings = plan->settings,
+        .model = plan->model,
+        .lesson = lesson,
+        .training = plan->training,
+        .precision = plan->machine->precision,
+        .shards = shards_plan(plan->model->layout, lesson ? lesson->projection_count : 0, replicas),
+        .teacher_shards = lesson ? shards_plan(lesson->teacher->layout, 0, 1) : (Shards){0}};
+    engine->replicas = allocate((size_t)replicas, sizeof *engine->replicas);
+    engine->team = team_open(plan->machine, error);
+    if (engine->team && examine_devices(engine, plan, error) &&
+        team_run(engine->team, WARM_UP, build_replica, engine, error))
+        return engine;
+    engine_close(engine);
+    return NULL;
+}
+
+bool engine_is_usable(const Engine *engine) {
+    return !team_failed(engine->team);
+}
+
+void engine_close(Engine *engine) {
+    if (!engine)
+        return;
+    team_close(engine->team);
+    for (int rank = 0; rank < engine->machine.replicas; rank++)
+        replica_free(&engine->replicas[rank]);
+    shards_free(&engine->blueprint.shards);
+    shards_free(&engine->blueprint.teacher_shards);
+    free(engine->replicas);
+    free(engine);
+}
+
+typedef struct {
+    Engine *engine;
+    const HostState *state;
+    const StepState *step_state;
+    bool backbone;
+} Loading;
+
+static bool load_replica(Member *member, void *context) {
+    const Loading *loading = context;
+    Replica *replica = &loading->engine->replicas[member->rank];
+    return parameters_load(&replica->parameters, member, loading->state) &&
+           (!loading->step_state ||
+            optimizer_start(&replica->optimizer, loading->backbone, loading->step_state));
+}
+
+bool engine_load(Engine *engine, const HostState *state, const StepState *step_state, bool backbone,
+                 Error *error) {
+    Loading loading = {engine, state, step_state, backbone};
+    return team_run(engine->team, "while loading the weights", load_replica, &loading, error);
+}
+
+typedef struct {
+    Engine *engine;
+    const HostState *state;
+    int64_t step;
+    uint64_t *checksums;
+} Storing;
+
+static bool store_replica(Member *member, void *context) {
+    const Storing *storing = context;
+    const Parameters *parameters = &storing->engine->replicas[member->rank].parameters;
+    member->step = storing->step;
+    return member_roll_call(member) &&
+           (member->count == 1 ||
+            parameters_checksum(parameters, member, &storing->checksums[member->rank])) &&
+           parameters_store(parameters, member, storing->state) &&
+           pool_check_guards(member->pool, storing->engine->machine.timeout, &member->error);
+}
+
+static bool all_finite(const float *values, size_t count) {
+    int wrong = 0;
+#pragma omp simd reduction(| : wrong)
+    for (size_t i = 0; i < count; i++)
+        wrong |= !(fabsf(values[i]) < INFINITY);
+    return !wrong;
+}
+
+bool engine_store(Engine *engine, const HostState *state, int64_t step, Error *error) {
+    Storing storing = {engine, state, step, allocate((size_t)engine->machine.replicas, sizeof(uint64_t))};
+    bool ok = team_run(engine->team, "while saving", store_replica, &storing, error);
+    for (int rank = 1; ok && rank < engine->machine.replicas; rank++)
+        if (storing.checksums[rank] != storing.checksums[0])
+            ok = fail(error,
+                      "at step %lld the weights of replica %d differ from those of replica 0, so nothing was "
+                      "saved. "
+                      "Run `squadtrain doctor`.",
+                      (long long)step, rank);
+    free(storing.checksums);
+    if (ok && !all_finite(state->weights, engine->blueprint.shards.vector_count))
+        return fail(error,
+                    "the weights are not finite after step %lld, so nothing was saved. Lower learning_rate.",
+                    (long long)step);
+    return ok;
+}

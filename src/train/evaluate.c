@@ -1,0 +1,196 @@
+#include "train/evaluate.h"
+
+#include "base/clock.h"
+#include "base/containers.h"
+#include "base/terminal.h"
+#include "base/threads.h"
+#include "feed/feed.h"
+#include "feed/question_source.h"
+#include "squad/scores.h"
+#include "train/signals.h"
+
+typedef struct {
+    Engine *engine;
+    const EvaluationPlan *plan;
+    Feed *feed;
+    double began;
+
+    Monitor monitor; /* for all below */
+    Decoder **decoders;
+    Prediction *predictions;
+    size_t answered, windows;
+    Progress *progress;
+} Answering;
+
+/* A pass that the device is working on. */
+typedef struct {
+    Step *step;
+    Inbox *inbox;
+} Flight;
+
+static bool launch(Answering *answering, Replica *replica, Flight *flight) {
+    Member *member = replica->member;
+    member_on_host(member, true);
+    bool ok = signal_received() || feed_next(answering->feed, &flight->step, &member->error);
+    member_on_host(member, false);
+    if (!flight->step)
+        return ok;
+    Batch batch;
+    flight->inbox = replica_receive(replica, &flight->step->shares[0].passes[0], &batch);
+    if (!flight->inbox)
+        return false;
+    Model *model = answering->plan->role == ROLE_TEACHER ? replica->teacher : replica->model;
+    member->backend->begin_range(member->device, "predict");
+    model_forward(model, &batch, false, NULL);
+    member->backend->end_range(member->device);
+    member->backend->download(member->device, STREAM_COMPUTE, flight->inbox->pinned_logits,
+                              model_logits(model), (size_t)batch.tokens * 2 * sizeof(float));
+    replica_release(replica, flight->inbox);
+    return true;
+}
+
+static bool decode_window(Answering *answering, const FeedWindow *window, const float *logits, Error *error) {
+    for (int i = 0; i < 2 * window->length; i++)
+        if (!isfinite(logits[i]))
+            return fail(error, "the model's output for question %.64s is not finite; try --precision fp32",
+                        dataset_question(answering->plan->dataset, window->item).id);
+    Decoder **decoder = &answering->decoders[window->item];
+    answering->windows++;
+    if (decoder_add(*decoder, window->index, logits)) {
+        answering->predictions[window->item] = decoder_finish(*decoder);
+        *decoder = NULL;
+        answering->answered++;
+    }
+    return true;
+}
+
+static bool land(Answering *answering, Member *member, const Flight *flight) {
+    if (!member_wait(member, flight->inbox->used, member->step, "a pass through the model"))
+        return false;
+    const Pass *pass = &flight->step->shares[0].passes[0];
+    const float *logits = flight->inbox->pinned_logits;
+    bool ok = true;
+    member_on_host(member, true);
+    monitor_enter(&answering->monitor);
+    for (int i = 0; ok && i < arrlen(pass->places); i++) {
+        const FeedWindow *window = flight->step->windows[pass->places[i]];
+        ok = decode_window(answering, window, logits, &member->error);
+        logits += 2 * (size_t)window->length;
+    }
+    size_t total = dataset_count(answering->plan->dataset);
+    if (answering->progress)
+        progress_update(answering->progress, (double)answering->answered / (double)total,
+                        "%zu/%zu questions, %.1f windows/s", answering->answered, total,
+                        (double)answering->windows / (clock_seconds() - answering->began));
+    monitor_leave(&answering->monitor);
+    member_on_host(member, false);
+    return ok;
+}
+
+/* One pass is decoded while the device works on the next. */
+static bool answer_questions(Member *member, void *context) {
+    Answering *answering = context;
+    Replica *replica = &answering->engine->replicas[member->rank];
+    member->step = answering->plan->step;
+    Flight earlier = {0};
+    bool ok = member_roll_call(member);
+    while (ok) {
+        Flight next = {0};
+        ok = launch(answering, replica, &next) && (!earlier.step || land(answering, member, &earlier));
+        step_free(earlier.step);
+        earlier = next;
+        if (!next.step)
+            break;
+    }
+    step_free(earlier.step);
+    return ok;
+}
+
+static bool predict_all(Answering *answering, Evaluation *evaluation, Error *error) {
+    Engine *engine = answering->engine;
+    const Settings *settings = engine->blueprint.settings;
+    const LoadedModel *model = engine->blueprint.model;
+    DecodeSettings decoding = {settings->n_best_size, settings->max_answer_length,
+                               answering->plan->allow_no_answer};
+    QuestionPlan questions = {.dataset = answering->plan->dataset,
+                              .tokenizer = model->tokenizer,
+                              .windows = window_settings_of(settings),
+                              .decoders = answering->decoders,
+                              .decoding = &decoding};
+    questions.windows.max_negative_windows = ALL_NEGATIVE_WINDOWS;
+    Source *source = question_source_new(&questions, error);
+    if (!source)
+        return false;
+    FeedPlan plan = {
+        .source = source,
+        .threads = engine->machine.threads,
+        .epochs = 1,
+        .packing = {.replicas = 1, .max_tokens = engine->max_tokens, .width = model->architecture->width}};
+    answering->feed = feed_start(&plan, error);
+    bool ok =
+        answering->feed && team_run(engine->team, "during evaluation", answer_questions, answering, error);
+    feed_stop(answering->feed);
+    evaluation->counts = question_source_counts(source);
+    for (size_t i = 0; i < evaluation->count; i++)
+        decoder_free(answering->decoders[i]);
+    source_free(source);
+    return ok && (answering->answered == evaluation->count || fail_stopped(error, ""));
+}
+
+bool evaluate(Engine *engine, const EvaluationPlan *plan, Evaluation *evaluation, Error *error) {
+    size_t count = dataset_count(plan->dataset);
+    *evaluation = (Evaluation){.predictions = allocate(count, sizeof(Prediction)), .count = count};
+    Answering answering = {.engine = engine,
+                           .plan = plan,
+                           .began = clock_seconds(),
+                           .monitor = MONITOR_INITIALIZER,
+                           .decoders = allocate(count, sizeof(Decoder *)),
+                           .predictions = evaluation->predictions,
+                           .progress = plan->label ? progress_start(plan->label) : NULL};
+    bool ok = predict_all(&answering, evaluation, error);
+    progress_finish(answering.progress);
+    free(answering.decoders);
+    if (!ok)
+        return false;
+    evaluation->seconds = clock_seconds() - answering.began;
+    evaluation->null_threshold = engine->blueprint.settings->null_threshold;
+    if (evaluation->null_threshold == NULL_THRESHOLD_BEST) {
+        bool tunable = plan->allow_no_answer && dataset_has_answers(plan->dataset);
+        evaluation->null_threshold =
+            tunable ? best_null_threshold(plan->dataset, evaluation->predictions) : 0;
+    }
+    evaluation->scores =
+        score_predictions(plan->dataset, evaluation->predictions, evaluation->null_threshold);
+    return true;
+}
+
+void evaluation_free(Evaluation *evaluation) {
+    for (size_t i = 0; i < evaluation->count; i++)
+        prediction_free(&evaluation->predictions[i]);
+    free(evaluation->predictions);
+    json_free(evaluation->scores);
+    *evaluation = (Evaluation){0};
+}
+
+void evaluation_report(const Evaluation *evaluation, Json *result) {
+    for (size_t i = 0; i < json_count(evaluation->scores); i++) {
+        const Json *score = json_at(evaluation->scores, i);
+        json_set(result, score->key, json_copy(score));
+    }
+    if (evaluation->count > 0 && evaluation->predictions[0].allow_no_answer)
+        json_set(result, "null_threshold", json_new_number(evaluation->null_threshold));
+}
+
+double evaluation_score(const Evaluation *evaluation, const char *key) {
+    return json_number_or(json_get(evaluation->scores, key), NAN);
+}
+
+void evaluation_say(const Evaluation *evaluation, const char *prefix) {
+    if (evaluation->scores)
+        say("%s: exact match %.2f, F1 %.2f on %zu questions", prefix,
+            evaluation_score(evaluation, "exact_match"), evaluation_score(evaluation, "f1"),
+            evaluation->count);
+    else
+        say("%s: answered %zu questions; the file has no answers to score them against", prefix,
+            evaluation->count);
+}

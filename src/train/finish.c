@@ -1,0 +1,146 @@
+#include "train/finish.h"
+
+#include "base/files.h"
+#include "base/terminal.h"
+#include "model/weights.h"
+#include "report/page.h"
+#include "squad/answers.h"
+#include "squad/scores.h"
+#include "train/run_state.h"
+
+#include <stdlib.h>
+
+/* Leaves the evaluation of the exported weights. */
+static bool evaluate_exported(Run *run, Evaluation *evaluation, Error *error) {
+    const char *folder = run->folder.path;
+    const Standing *standing = &run->standing;
+    bool exported_last = standing->best_step == 0;
+    if (!run_evaluate(run, ROLE_MODEL, evaluation, error) || !run_record_evaluation(run, evaluation, error))
+        return false;
+    bool last_is_best = standing->best_step == 0 || standing->best_step == standing->step;
+    if (!last_is_best) {
+        evaluation_say(evaluation, "The last step");
+        evaluation_free(evaluation);
+        if (!engine_load(run->engine, &(HostState){.weights = run->best_weights}, NULL, false, error) ||
+            !run_evaluate(run, ROLE_MODEL, evaluation, error))
+            return false;
+    }
+    if (last_is_best && !exported_last)
+        return run_export(run, folder, run->weights, evaluation->null_threshold, error);
+    if (evaluation->null_threshold == run_untuned_threshold(run))
+        return true;
+    Json *saved =
+        run->saved_settings(run->settings, run->materials->allow_no_answer, evaluation->null_threshold);
+    bool ok = weights_export_config(folder, run->materials->model.architecture, saved, error);
+    json_free(saved);
+    return ok;
+}
+
+static Json *describe_model(const char *role, const LoadedModel *model, const Evaluation *evaluation) {
+    Json *description = json_new(JSON_OBJECT);
+    double millions = (double)model->layout->parameter_count * 1e-6;
+    json_set(description, "parameters", json_new_integer((int64_t)model->layout->parameter_count));
+    if (evaluation->count == 0) {
+        say("  %s  %7.2f M parameters", role, millions);
+        return description;
+    }
+    double speed = (double)evaluation->counts.windows / evaluation->seconds;
+    json_set(description, "predict_windows_per_second", json_new_number(speed));
+    evaluation_report(evaluation, description);
+    if (evaluation->scores)
+        say("  %s  %7.2f M parameters  %9.1f windows/s  exact match %6.2f  F1 %6.2f", role, millions, speed,
+            evaluation_score(evaluation, "exact_match"), evaluation_score(evaluation, "f1"));
+    else
+        say("  %s  %7.2f M parameters  %9.1f windows/s", role, millions, speed);
+    return description;
+}
+
+static bool compare_with_teacher(Run *run, const Evaluation *student, Json *summary, Error *error) {
+    Evaluation teacher = {0};
+    bool ok = !run->materials->dev || run_evaluate(run, ROLE_TEACHER, &teacher, error);
+    if (ok) {
+        json_set(summary, "teacher", describe_model("teacher", &run->materials->teacher, &teacher));
+        json_set(summary, "student", describe_model("student", &run->materials->model, student));
+    }
+    evaluation_free(&teacher);
+    return ok;
+}
+
+static Json *summarise(const Run *run, const Evaluation *evaluation) {
+    const Standing *standing = &run->standing;
+    Json *summary = json_new(JSON_OBJECT);
+    machine_report(run->machine, summary);
+    json_set(summary, "steps", json_new_integer(standing->step));
+    json_set(summary, "train_windows", json_new_integer(standing->train_windows));
+    json_set(summary, "train_seconds", json_new_number(standing->train_seconds));
+    json_set(summary, "windows_per_second",
+             json_new_number((double)standing->train_windows / standing->train_seconds));
+    json_set(summary, "seed", json_new_integer(run->settings->seed));
+    json_set(summary, "learning_rate", json_new_number(run->settings->learning_rate));
+    json_set(summary, "best_step",
+             json_new_integer(standing->best_step ? standing->best_step : standing->step));
+    evaluation_report(evaluation, summary);
+    return summary;
+}
+
+static bool write_page(const Run *run, const Evaluation *evaluation, const Json *summary, Error *error) {
+    const Materials *materials = run->materials;
+    WindowCounts counts = question_source_counts(run->questions);
+    Json *notes = json_new(JSON_OBJECT);
+    json_set(notes, "train", dataset_summary(materials->train));
+    if (counts.questions > 0)
+        json_set(notes, "train_windows", window_counts_summary(&counts, materials->train));
+    if (materials->dev)
+        json_set(notes, "dev", dataset_summary(materials->dev));
+    FinishedRun finished = {summary, notes, materials->dev, evaluation->predictions,
+                            evaluation->null_threshold};
+    bool ok = page_write_run(run->folder.path, &finished, error);
+    json_free(notes);
+    return ok;
+}
+
+static bool write_results(Run *run, const Evaluation *evaluation, const Json *summary, Error *error) {
+    const Dataset *dev = run->materials->dev;
+    char *path = path_join(run->folder.path, SUMMARY_FILE);
+    bool ok = (!dev || answers_save(dev, evaluation->predictions, evaluation->null_threshold,
+                                    run->folder.path, error)) &&
+              metrics_sync(run->metrics, error) && write_page(run, evaluation, summary, error) &&
+              checkpoint_store_await(run->checkpoints, error) && json_save(summary, path, error);
+    free(path);
+    return ok;
+}
+
+static void say_closing_words(const Run *run, const Evaluation *evaluation) {
+    const Standing *standing = &run->standing;
+    say("Trained %lld steps on %lld windows in %.1f s (%.1f windows/s; %.1f s waiting for data).",
+        (long long)standing->step, (long long)standing->train_windows, standing->train_seconds,
+        (double)standing->train_windows / standing->train_seconds, run->seconds_waiting_for_data);
+    if (standing->best_step > 0)
+        say("keep_best exported the weights of step %lld.", (long long)standing->best_step);
+    if (run->materials->dev)
+        evaluation_say(evaluation, "Dev set");
+    scores_explain(evaluation->scores);
+    say("The model and its report are in %s", run->folder.path);
+}
+
+bool run_finish(Run *run, Json **summary, Error *error) {
+    /* First, so that an evaluation that fails or is killed leaves a model. */
+    const float *weights = run->best_weights ? run->best_weights : run->weights;
+    if (!run_export(run, run->folder.path, weights, run_untuned_threshold(run), error))
+        return false;
+    Evaluation evaluation = {0};
+    bool ok = !run->materials->dev || evaluate_exported(run, &evaluation, error);
+    if (ok && run->materials->dev)
+        window_counts_warn(&evaluation.counts, run->materials->dev);
+    Json *result = ok ? summarise(run, &evaluation) : NULL;
+    ok = ok && (!run->settings->teacher || compare_with_teacher(run, &evaluation, result, error)) &&
+         write_results(run, &evaluation, result, error);
+    if (ok) {
+        say_closing_words(run, &evaluation);
+        *summary = result;
+    } else {
+        json_free(result);
+    }
+    evaluation_free(&evaluation);
+    return ok;
+}

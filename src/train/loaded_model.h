@@ -1,0 +1,31 @@
+/* A model as the settings name it: found or downloaded, checked, and read into host memory. */
+#pragma once
+
+#include "base/hub.h"
+#include "model/layout.h"
+#include "squad/decoder.h"
+#include "train/settings.h"
+
+typedef struct {
+    const char *name;
+    HubModel source;
+    Architecture *architecture;
+    Layout *layout;
+    Tokenizer *tokenizer; /* NULL until loaded_model_read_tokenizer() */
+    float *weights;       /* layout->count elements; NULL until loaded_model_read_weights() */
+    bool fresh_head;
+} LoadedModel;
+
+/* The steps are apart so that whatever can be refused is refused before the large download. */
+typedef enum { ROLE_MODEL, ROLE_TEACHER } Role;
+
+bool loaded_model_find(LoadedModel *model, const Settings *settings, Role role, Error *error);
+
+/* From `folder`, which is the model's own unless it borrows its teacher's. Checks that the two fit. */
+bool loaded_model_read_tokenizer(LoadedModel *model, const char *folder, const Settings *settings,
+                                 Error *error);
+
+bool loaded_model_read_weights(LoadedModel *model, const Settings *settings, Role role, Error *error);
+void loaded_model_free(LoadedModel *model); /* accepts a zeroed one */
+
+WindowSettings window_settings_of(const Settings *settings);

@@ -1,0 +1,90 @@
+#include "train/machine.h"
+
+#include "base/terminal.h"
+#include "device/device.h"
+
+enum { MAX_CPU_REPLICAS = 64 };
+
+static bool find_gpus(const Backend **backend, int *count, Error *why_not) {
+    *backend = backend_cuda(why_not);
+    return *backend && (*backend)->count_devices(count, why_not) &&
+           (*count > 0 || fail(why_not, "CUDA sees no GPU"));
+}
+
+/* GPUs may differ, so a precision must work on each. */
+static bool choose_precision(const Settings *settings, Machine *machine, Error *error) {
+    unsigned common = ~0u;
+    for (int index = machine->is_gpu ? machine->replicas - 1 : 0; index >= 0; index--) {
+        if (!machine->backend->device_info(index, &machine->info, error))
+            return false;
+        common &= machine->info.precisions;
+        if (settings->precision != UNSET && !(common >> settings->precision & 1))
+            return fail_input(error, "precision: %s cannot compute in %s. Use --precision auto.",
+                              machine->info.name, precision_name((Precision)settings->precision));
+    }
+    if (settings->precision != UNSET)
+        machine->precision = (Precision)settings->precision;
+    else if (common >> machine->info.fastest & 1)
+        machine->precision = machine->info.fastest;
+    else
+        machine->precision = common >> PRECISION_FP16 & 1 ? PRECISION_FP16 : PRECISION_FP32;
+    return true;
+}
+
+static bool take_gpus(const Settings *settings, Machine *machine, int visible, Error *error) {
+    machine->is_gpu = true;
+    machine->replicas = settings->gpus == UNSET ? visible : settings->gpus;
+    if (machine->replicas <= visible)
+        return true;
+    return machine->backend->device_info(0, &machine->info, error) &&
+           fail_input(
+               error,
+               "-g %d asks for %d GPUs, but this machine has %d (%s). Use -g %d: it says how many, and "
+               "CUDA_VISIBLE_DEVICES says which.",
+               settings->gpus, settings->gpus, visible, machine->info.name, visible);
+}
+
+static bool take_cpu(const Settings *settings, Machine *machine, const Error *no_gpu, Error *error) {
+    if (settings->device == DEVICE_CUDA)
+        return fail_input(error, "--device cuda: there is no usable GPU (%s). Use --device cpu.",
+                          no_gpu->message);
+    if (settings->device == UNSET && settings->gpus != UNSET)
+        return fail_input(error,
+                          "-g %d asks for %d GPU%s, but this machine has none (%s). -g says how many, and "
+                          "CUDA_VISIBLE_DEVICES says which; for the CPU, leave -g out or add --device cpu.",
+                          settings->gpus, settings->gpus, settings->gpus == 1 ? "" : "s", no_gpu->message);
+    if (settings->gpus > MAX_CPU_REPLICAS)
+        return fail_input(error, "-g %d: the CPU runs at most %d replicas", settings->gpus, MAX_CPU_REPLICAS);
+    if (settings->device == UNSET)
+        say("No GPU can be used: %s", no_gpu->message);
+    machine->backend = backend_cpu();
+    machine->replicas = settings->gpus == UNSET ? 1 : settings->gpus;
+    return true;
+}
+
+bool machine_choose(const Settings *settings, Machine *machine, Error *error) {
+    *machine = (Machine){.threads = settings->threads == UNSET ? usable_cores() : settings->threads,
+                         .timeout = settings->timeout};
+    Error no_gpu = {0};
+    int visible = 0;
+    bool has_gpus = settings->device != DEVICE_CPU && find_gpus(&machine->backend, &visible, &no_gpu);
+    return (has_gpus ? take_gpus(settings, machine, visible, error)
+                     : take_cpu(settings, machine, &no_gpu, error)) &&
+           choose_precision(settings, machine, error);
+}
+
+void machine_announce(const Machine *machine) {
+    const char *precision = precision_name(machine->precision);
+    if (machine->is_gpu)
+        say("Device: cuda, %d x %s, %s", machine->replicas, machine->info.name, precision);
+    else
+        say("Device: cpu (%s), %d replica%s, %d thread%s, %s", machine->info.name, machine->replicas,
+            machine->replicas == 1 ? "" : "s", machine->threads, machine->threads == 1 ? "" : "s", precision);
+}
+
+void machine_report(const Machine *machine, Json *result) {
+    json_set(result, "device", json_new_string(machine->backend->name));
+    json_set(result, "device_name", json_new_string(machine->info.name));
+    json_set(result, "replicas", json_new_integer(machine->replicas));
+    json_set(result, "precision", json_new_string(precision_name(machine->precision)));
+}

@@ -1,0 +1,132 @@
+#include "train/materials.h"
+
+#include "base/containers.h"
+#include "base/files.h"
+#include "feed/text_source.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+static size_t limit_of(int setting) {
+    return setting == UNSET ? 0 : (size_t)setting;
+}
+
+bool no_answer_allowed(const Settings *settings, const Dataset *one, const Dataset *other) {
+    if (settings->allow_no_answer != UNSET)
+        return settings->allow_no_answer;
+    return (one && dataset_has_unanswerable(one)) || (other && dataset_has_unanswerable(other));
+}
+
+Dataset *dev_set_load(const Settings *settings, char **path, Error *error) {
+    *path = hub_find_data(settings->dev_file, DATA_DEV, settings->cache_dir, error);
+    return *path ? dataset_load_file(*path, DATASET_DEV, limit_of(settings->max_dev_examples), error) : NULL;
+}
+
+static bool load_data(Materials *materials, const Settings *settings, Error *error) {
+    for (int i = 0; i < arrlen(settings->train_files); i++) {
+        char *path = hub_find_data(settings->train_files[i], DATA_TRAIN, settings->cache_dir, error);
+        if (!path)
+            return false;
+        arrput(materials->data_paths, path);
+    }
+    DatasetRequest request = {
+        .paths = (const char *const *)materials->data_paths,
+        .path_count = arrlenu(materials->data_paths),
+        .use = settings->teacher && settings->hard_label_weight == 0 ? DATASET_UNLABELLED : DATASET_TRAIN,
+        .max_examples = limit_of(settings->max_train_examples),
+        .dev_fraction = settings->dev_fraction,
+        .split_seed = (uint64_t)settings->split_seed,
+        .max_held_out = limit_of(settings->max_dev_examples)};
+    materials->train = dataset_load(&request, &materials->dev, error);
+    materials->dev_is_held_out = materials->dev != NULL;
+    if (materials->train && settings->dev_file && !materials->dev) {
+        char *path = NULL;
+        materials->dev = dev_set_load(settings, &path, error);
+        if (path)
+            arrput(materials->data_paths, path);
+    }
+    if (error->status)
+        return false;
+    bool scored = materials->dev && dataset_has_answers(materials->dev);
+    if (!scored && (settings->keep_best || settings->null_threshold == NULL_THRESHOLD_BEST))
+        return fail_input(error, "%s needs a dev set with answers: give dev_file or dev_fraction",
+                          settings->keep_best ? "keep_best" : "null_threshold = best");
+    materials->allow_no_answer = no_answer_allowed(settings, materials->train, materials->dev);
+    return true;
+}
+
+static bool read_tokenizers(Materials *materials, const Settings *settings, Error *error) {
+    LoadedModel *model = &materials->model, *teacher = &materials->teacher;
+    if (!settings->teacher)
+        return loaded_model_read_tokenizer(model, model->source.folder, settings, error);
+    if (!loaded_model_find(teacher, settings, ROLE_TEACHER, error) ||
+        !loaded_model_read_tokenizer(teacher, teacher->source.folder, settings, error))
+        return error_prefix(error, "teacher");
+    const char *folder =
+        folder_has_tokenizer(model->source.folder) ? model->source.folder : teacher->source.folder;
+    return loaded_model_read_tokenizer(model, folder, settings, error) &&
+           lesson_plan(&materials->lesson, model, teacher, settings, error);
+}
+
+static bool read_teacher(Materials *materials, const Settings *settings, Error *error) {
+    if (!loaded_model_read_weights(&materials->teacher, settings, ROLE_TEACHER, error))
+        return error_prefix(error, "teacher");
+    bool teaches_answers = settings->epochs > 0 || settings->max_steps != UNSET;
+    if (materials->teacher.fresh_head && teaches_answers)
+        return fail_input(
+            error,
+            "teacher: %s has no span head, so it has no answers to teach. Fine-tune it first, or run the "
+            "backbone stage alone with epochs = 0.",
+            settings->teacher);
+    return true;
+}
+
+static void add_fingerprint(Materials *materials, const char *key, uint64_t hash) {
+    text_append(&materials->fingerprints, "%s = contents %016" PRIx64 "\n", key, hash);
+}
+
+/* Weights that were drawn from the seed are left out: their last bits may differ with the maths library. */
+static uint64_t model_fingerprint(const LoadedModel *model, bool drawn) {
+    uint64_t hash = tokenizer_fingerprint(model->tokenizer) + model->layout->count;
+    for (int i = 0; !drawn && i < model->layout->tensor_count; i++) {
+        const Tensor *tensor = &model->layout->tensors[i];
+        if (!model->fresh_head || tensor->kind != TENSOR_SPAN_WEIGHT)
+            hash = XXH3_64bits_withSeed(model->weights + tensor->offset, tensor->count * sizeof(float), hash);
+    }
+    return hash;
+}
+
+bool materials_load(Materials *materials, const Settings *settings, Error *error) {
+    if (!read_tokenizers(materials, settings, error) || !load_data(materials, settings, error))
+        return false;
+    add_fingerprint(materials, "train_file", dataset_fingerprint(materials->train));
+    if (materials->dev)
+        add_fingerprint(materials, "dev_file", dataset_fingerprint(materials->dev));
+    if (settings->backbone_file && materials->lesson.has_backbone_stage) {
+        WindowSettings windows = window_settings_of(settings);
+        uint64_t hash;
+        materials->backbone_text =
+            text_source_new(settings->backbone_file, materials->model.tokenizer, &windows, &hash, error);
+        if (!materials->backbone_text)
+            return false;
+        add_fingerprint(materials, "backbone_file", hash);
+    }
+    if (!loaded_model_read_weights(&materials->model, settings, ROLE_MODEL, error) ||
+        (settings->teacher && !read_teacher(materials, settings, error)))
+        return false;
+    add_fingerprint(materials, "model_files", model_fingerprint(&materials->model, settings->random_init));
+    if (settings->teacher)
+        add_fingerprint(materials, "teacher_files", model_fingerprint(&materials->teacher, false));
+    return true;
+}
+
+void materials_free(Materials *materials) {
+    arrfree(materials->fingerprints);
+    source_free(materials->backbone_text);
+    dataset_free(materials->dev);
+    dataset_free(materials->train);
+    names_free(materials->data_paths);
+    lesson_free(&materials->lesson);
+    loaded_model_free(&materials->teacher);
+    loaded_model_free(&materials->model);
+}

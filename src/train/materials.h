@@ -1,0 +1,25 @@
+/* What a training run is made from: its models and its data, loaded and checked. Nothing here writes. */
+#pragma once
+
+#include "feed/question_source.h"
+#include "train/lesson.h"
+
+typedef struct {
+    LoadedModel model, teacher; /* the teacher is zeroed where there is none */
+    Lesson lesson;
+    char **data_paths; /* the training files, then the dev file: an stb_ds array */
+    Dataset *train, *dev;
+    bool dev_is_held_out, allow_no_answer;
+    Source *backbone_text; /* NULL without a backbone_file */
+    char *fingerprints;    /* `key = value` lines for the contents of the models and the data */
+} Materials;
+
+/* `materials->model` has been found; the rest is zeroed. */
+bool materials_load(Materials *materials, const Settings *settings, Error *error);
+void materials_free(Materials *materials);
+
+/* Resolves `allow_no_answer = auto`. The datasets may be NULL. */
+bool no_answer_allowed(const Settings *settings, const Dataset *one, const Dataset *other);
+
+/* The dev file of the settings, fetched if need be. The caller frees `*path`. */
+Dataset *dev_set_load(const Settings *settings, char **path, Error *error);

@@ -1,0 +1,232 @@
+#include "train/optimizer.h"
+
+#include "base/containers.h"
+
+static const float FIRST_LOSS_SCALE = 65536;
+
+int optimizer_most_segments(const Shards *shards) {
+    size_t elements = shards->state_count > shards->small_count ? shards->state_count : shards->small_count;
+    return (int)(elements / MAX_SEGMENT_ELEMENTS) + shards->layout->tensor_count + 1;
+}
+
+void optimizer_reserve(Optimizer *optimizer, Reservation *reservation, const Settings *settings,
+                       Parameters *parameters, int word_width, int most_words) {
+    const Shards *shards = parameters->shards;
+    size_t most_segments = (size_t)optimizer_most_segments(shards);
+    *optimizer = (Optimizer){.member = reservation->member,
+                             .settings = settings,
+                             .parameters = parameters,
+                             .word_width = word_width};
+    optimizer->state = reserve(reservation, 1, sizeof(StepState));
+    optimizer->word_ids = reserve(reservation, (size_t)most_words, sizeof(int32_t));
+    optimizer->shard_segments = reserve(reservation, most_segments, sizeof(Segment));
+    optimizer->small_segments = reserve(reservation, most_segments, sizeof(Segment));
+    if (shards->replicas == 1)
+        return;
+    if (settings->gradient_precision == PRECISION_BF16)
+        optimizer->wire = reserve(reservation, shards->device_count, precision_bytes(PRECISION_BF16));
+    optimizer->handed_over = reserve_event(reservation);
+    optimizer->handed_back = reserve_event(reservation);
+    for (int bucket = 0; bucket < shards->bucket_count; bucket++)
+        arrput(optimizer->gathered, reserve_event(reservation));
+}
+
+void optimizer_free(Optimizer *optimizer) {
+    arrfree(optimizer->gathered);
+}
+
+StepState optimizer_fresh_state(Precision precision) {
+    return (StepState){.loss_scale = precision == PRECISION_FP16 ? FIRST_LOSS_SCALE : 1};
+}
+
+static bool upload_segments(Member *member, Segment *to, int *count, Segment *segments) {
+    *count = (int)arrlen(segments);
+    bool ok = member_upload(member, to, segments, arrlenu(segments) * sizeof *segments);
+    arrfree(segments);
+    return ok;
+}
+
+bool optimizer_start(Optimizer *optimizer, bool backbone, const StepState *state) {
+    Member *member = optimizer->member;
+    const Shards *shards = optimizer->parameters->shards;
+    optimizer->emphasis =
+        (Emphasis){optimizer->settings->weight_decay, optimizer->settings->layerwise_lr_decay, backbone};
+    optimizer->buckets_in_use = backbone ? shards->bucket_count : shards->layout->bucket_count;
+    return member_upload(member, optimizer->state, state, sizeof *state) &&
+           upload_segments(member, optimizer->shard_segments, &optimizer->shard_segment_count,
+                           shard_segments(shards, member->rank, &optimizer->emphasis)) &&
+           upload_segments(member, optimizer->small_segments, &optimizer->small_segment_count,
+                           small_segments(shards, &optimizer->emphasis));
+}
+
+static size_t whole_gradient_count(const Optimizer *optimizer, int word_count) {
+    return optimizer->parameters->shards->small_count + (size_t)word_count * (size_t)optimizer->word_width;
+}
+
+static void zero(const Optimizer *optimizer, float *values, size_t count) {
+    if (count > 0)
+        optimizer->member->backend->fill(optimizer->member->device, STREAM_COMPUTE, values, 0,
+                                         count * sizeof *values);
+}
+
+/* The first pass overwrites every gradient but the words', so only those need clearing. */
+void optimizer_begin_step(Optimizer *optimizer, int word_count, bool has_passes) {
+    const Parameters *parameters = optimizer->parameters;
+    size_t kept = has_passes ? parameters->shards->small_count : 0;
+    optimizer->buckets_reduced = 0;
+    zero(optimizer, optimizer->state->totals, TOTAL_COUNT);
+    zero(optimizer, parameters->whole_gradients + kept, whole_gradient_count(optimizer, word_count) - kept);
+    if (!has_passes)
+        zero(optimizer, parameters->matrix_gradients, parameters->shards->device_count);
+}
+
+static void order_streams(const Member *member, Stream first, Stream then, Event *event) {
+    member->backend->record(member->device, first, event);
+    member->backend->wait(member->device, then, event);
+}
+
+static void hand_to_collectives(const Optimizer *optimizer) {
+    order_streams(optimizer->member, STREAM_COMPUTE, STREAM_COLLECTIVE, optimizer->handed_over);
+}
+
+static void hand_to_compute(const Optimizer *optimizer) {
+    order_streams(optimizer->member, STREAM_COLLECTIVE, STREAM_COMPUTE, optimizer->handed_back);
+}
+
+void optimizer_await_weights(Optimizer *optimizer, int bucket) {
+    const Member *member = optimizer->member;
+    if (member->count > 1)
+        member->backend->wait(member->device, STREAM_COMPUTE, optimizer->gathered[bucket]);
+}
+
+static bool reduce_next_bucket(Optimizer *optimizer) {
+    Member *member = optimizer->member;
+    int index = optimizer->buckets_reduced++;
+    const Bucket *bucket = &optimizer->parameters->shards->buckets[index];
+    float *gradients = bucket_gradients(optimizer->parameters, index);
+    hand_to_collectives(optimizer);
+    if (!optimizer->wire)
+        return member_collective(member, REDUCE_SCATTER, gradients, bucket->shard_count, PRECISION_FP32);
+    uint16_t *wire = (uint16_t *)optimizer->wire + bucket->device_offset;
+    size_t own = (size_t)member->rank * bucket->shard_count;
+    member->backend->convert(member->device, STREAM_COLLECTIVE, wire, PRECISION_BF16, gradients,
+                             PRECISION_FP32, bucket->shard_count * (size_t)member->count);
+    if (!member_collective(member, REDUCE_SCATTER, wire, bucket->shard_count, PRECISION_BF16))
+        return false;
+    member->backend->convert(member->device, STREAM_COLLECTIVE, gradients + own, PRECISION_FP32, wire + own,
+                             PRECISION_BF16, bucket->shard_count);
+    return true;
+}
+
+void optimizer_gradient_ready(Optimizer *optimizer, int bucket) {
+    /* A failure stays in the member or the team, and optimizer_update() meets it again. */
+    if (optimizer->member->count > 1 && optimizer->settings->overlap && bucket == optimizer->buckets_reduced)
+        (void)reduce_next_bucket(optimizer);
+}
+
+static bool all_reduce(Optimizer *optimizer, float *values, size_t count) {
+    if (optimizer->member->count == 1)
+        return true;
+    hand_to_collectives(optimizer);
+    if (!member_collective(optimizer->member, ALL_REDUCE, values, count, PRECISION_FP32))
+        return false;
+    hand_to_compute(optimizer);
+    return true;
+}
+
+static bool reduce_gradients(Optimizer *optimizer, int word_count) {
+    while (optimizer->member->count > 1 && optimizer->buckets_reduced < optimizer->buckets_in_use)
+        if (!reduce_next_bucket(optimizer))
+            return false;
+    return all_reduce(optimizer, optimizer->parameters->whole_gradients,
+                      whole_gradient_count(optimizer, word_count));
+}
+
+/* Every replica ends with the same norm and loss, and so makes the same decision to clip, skip or halt. */
+static bool settle(Optimizer *optimizer, int word_count) {
+    const Member *member = optimizer->member;
+    const Parameters *parameters = optimizer->parameters;
+    const Settings *settings = optimizer->settings;
+    if (optimizer->shard_segment_count > 0)
+        member->backend->add_segment_squares(member->device, parameters->matrix_gradients,
+                                             optimizer->shard_segments, optimizer->shard_segment_count,
+                                             optimizer->state);
+    if (member->rank == 0)
+        member->backend->add_squares(member->device, parameters->whole_gradients,
+                                     whole_gradient_count(optimizer, word_count), optimizer->state);
+    if (!all_reduce(optimizer, optimizer->state->totals, TOTAL_COUNT))
+        return false;
+    StepRule rule = {settings->adam_beta1, settings->adam_beta2, (float)settings->max_grad_norm,
+                     parameters->precision == PRECISION_FP16};
+    member->backend->settle_step(member->device, optimizer->state, &rule);
+    return true;
+}
+
+/* In the order that forward reads them. */
+static bool gather_weights(Optimizer *optimizer) {
+    Member *member = optimizer->member;
+    const Parameters *parameters = optimizer->parameters;
+    if (member->count == 1)
+        return true;
+    hand_to_collectives(optimizer);
+    for (int bucket = optimizer->buckets_in_use - 1; bucket >= 0; bucket--) {
+        if (!member_collective(member, ALL_GATHER, bucket_weights(parameters, bucket),
+                               parameters->shards->buckets[bucket].shard_count, parameters->precision))
+            return false;
+        member->backend->record(member->device, STREAM_COLLECTIVE, optimizer->gathered[bucket]);
+    }
+    if (!optimizer->settings->overlap)
+        hand_to_compute(optimizer);
+    return true;
+}
+
+static AdamOp adam_over(AdamOp op, const float *gradients, void *weights, float *const moments[2],
+                        size_t offset) {
+    op.gradients = gradients;
+    op.weights = weights;
+    op.first_moments = moments[0] + offset;
+    op.second_moments = moments[1] + offset;
+    return op;
+}
+
+static void update_whole(Optimizer *optimizer, AdamOp adam, int word_count) {
+    const Member *member = optimizer->member;
+    const Parameters *parameters = optimizer->parameters;
+    size_t words_at = parameters->shards->small_count;
+    AdamOp small =
+        adam_over(adam, parameters->whole_gradients, parameters->whole, parameters->whole_moments, 0);
+    member->backend->adamw(member->device, &small, optimizer->small_segments, optimizer->small_segment_count);
+
+    const Tensor *table = layout_find(parameters->shards->layout, TENSOR_WORDS, NO_LAYER);
+    WordRows rows = {.rows = table->rows,
+                     .width = table->columns,
+                     .ids = optimizer->word_ids,
+                     .id_count = word_count,
+                     .rate_factor = tensor_rate_factor(table, &optimizer->emphasis),
+                     .weight_decay = (float)optimizer->emphasis.weight_decay};
+    AdamOp words = adam_over(adam, parameters->whole_gradients + words_at, parameters->whole + words_at,
+                             parameters->whole_moments, words_at);
+    member->backend->adamw_words(member->device, &words, &rows);
+}
+
+bool optimizer_update(Optimizer *optimizer, int word_count, double learning_rate) {
+    Member *member = optimizer->member;
+    const Parameters *parameters = optimizer->parameters;
+    if (!reduce_gradients(optimizer, word_count) || !settle(optimizer, word_count))
+        return false;
+    AdamOp adam = {.learning_rate = (float)learning_rate,
+                   .epsilon = (float)optimizer->settings->adam_epsilon,
+                   .beta1 = optimizer->settings->adam_beta1,
+                   .beta2 = optimizer->settings->adam_beta2,
+                   .state = optimizer->state};
+    AdamOp shard =
+        adam_over(adam, parameters->matrix_gradients, parameters->matrices, parameters->shard_moments, 0);
+    shard.master = parameters->master;
+    if (optimizer->shard_segment_count > 0)
+        member->backend->adamw(member->device, &shard, optimizer->shard_segments,
+                               optimizer->shard_segment_count);
+    if (!gather_weights(optimizer))
+        return false;
+    update_whole(optimizer, adam, word_count);
+    return member_check(member);
+}

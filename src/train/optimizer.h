@@ -1,0 +1,45 @@
+/* One replica's side of the sharded update: gradients are reduced while backward goes on, AdamW runs on the
+ * replica's shard, and the new weights are gathered under the next forward pass.
+ *
+ * Calls queue work and meet the other replicas; none waits for the device. For the member's thread. */
+#pragma once
+
+#include "train/parameters.h"
+#include "train/settings.h"
+
+typedef struct {
+    Member *member;
+    const Settings *settings;
+    Parameters *parameters;
+    int word_width;
+    Emphasis emphasis;
+
+    StepState *state;
+    int32_t *word_ids; /* the step's, in device memory */
+    Segment *shard_segments, *small_segments;
+    int shard_segment_count, small_segment_count;
+    void *wire; /* the gradients in bf16, where they travel so */
+
+    Event *handed_over, *handed_back; /* between the compute stream and the collective stream */
+    Event **gathered;                 /* for each bucket */
+    int buckets_in_use, buckets_reduced;
+} Optimizer;
+
+void optimizer_reserve(Optimizer *optimizer, Reservation *reservation, const Settings *settings,
+                       Parameters *parameters, int word_width, int most_words);
+void optimizer_free(Optimizer *optimizer);
+
+/* The most segments that one operation gets. */
+int optimizer_most_segments(const Shards *shards);
+
+/* The state of an optimizer that has made no update. */
+StepState optimizer_fresh_state(Precision precision);
+
+/* Before the first step of a stage, or after a resume. It waits for the device. */
+bool optimizer_start(Optimizer *optimizer, bool backbone, const StepState *state);
+
+/* A step is: begin, the passes, update. A replica that will run no pass contributes zeros. */
+void optimizer_begin_step(Optimizer *optimizer, int word_count, bool has_passes);
+void optimizer_await_weights(Optimizer *optimizer, int bucket);
+void optimizer_gradient_ready(Optimizer *optimizer, int bucket); /* in the step's last pass */
+bool optimizer_update(Optimizer *optimizer, int word_count, double learning_rate);

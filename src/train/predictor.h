@@ -1,0 +1,13 @@
+/* A model on its devices, for answering questions without training. For the main thread. */
+#pragma once
+
+#include "train/evaluate.h"
+
+typedef struct {
+    LoadedModel model;
+    Engine *engine;
+} Predictor;
+
+/* `predictor->model` has been found. The settings must outlive the predictor. */
+bool predictor_start(Predictor *predictor, const Settings *settings, const Machine *machine, Error *error);
+void predictor_free(Predictor *predictor); /* accepts a zeroed one */

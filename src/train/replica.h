@@ -1,0 +1,57 @@
+/* Everything that one device holds. It is all reserved at warm-up, at the capacity of max_tokens. */
+#pragma once
+
+#include "feed/step.h"
+#include "train/lesson.h"
+#include "train/optimizer.h"
+
+/* What every replica is built from. It outlives them, and is only read. */
+typedef struct {
+    const Settings *settings;
+    const LoadedModel *model;
+    const Lesson *lesson; /* NULL without a teacher */
+    bool training;
+    Precision precision;
+    Shards shards, teacher_shards;
+} Blueprint;
+
+/* The host runs at most this many passes ahead of the device. */
+enum { INBOXES = 4, STEPS_IN_FLIGHT = 2 };
+
+/* The way of one pass to the device, and of its logits back. */
+typedef struct {
+    void *pinned, *block;
+    float *pinned_logits;
+    Event *arrived, *used;
+    int64_t step;
+} Inbox;
+
+/* The same for a step's word ids and its result. */
+typedef struct {
+    int32_t *pinned_word_ids;
+    StepState *pinned_state;
+    Event *done;
+} Receipt;
+
+typedef struct {
+    Member *member;
+    const Blueprint *blueprint;
+    Parameters parameters, teacher_parameters;
+    Model *model, *teacher;
+    bool plain_attention;
+    Optimizer optimizer;
+    void *projected, *d_projected; /* the student's hidden states at the teacher's width */
+    Inbox inboxes[INBOXES];
+    int64_t passes_sent;
+    Receipt receipts[STEPS_IN_FLIGHT];
+} Replica;
+
+/* What a replica would take from its device. */
+size_t replica_bytes(Member *member, const Blueprint *blueprint, int max_tokens);
+
+bool replica_build(Replica *replica, Member *member, const Blueprint *blueprint, int max_tokens);
+void replica_free(Replica *replica); /* its host side, from any thread; accepts a zeroed one */
+
+/* Uploads a pass beside the computing. When the work that reads `batch` is queued, call replica_release(). */
+Inbox *replica_receive(Replica *replica, const Pass *pass, Batch *batch);
+void replica_release(Replica *replica, Inbox *inbox);

@@ -1,0 +1,84 @@
+#include "train/run_state.h"
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "model/weights.h"
+
+#include <stdlib.h>
+
+static float *new_vector(const Run *run) {
+    return allocate(run->engine->blueprint.shards.vector_count, sizeof(float));
+}
+
+bool run_read_weights(Run *run, Error *error) {
+    return checkpoint_store_await(run->checkpoints, error) &&
+           engine_store(run->engine, &(HostState){.weights = run->weights}, run->standing.step, error);
+}
+
+bool run_save(Run *run, Error *error) {
+    if (!checkpoint_store_await(run->checkpoints, error) || !metrics_sync(run->metrics, error))
+        return false;
+    Checkpoint checkpoint = {.standing = run->standing,
+                             .identity = (char *)run->identity,
+                             .run_ini = run->run_ini,
+                             .count = run->engine->blueprint.shards.vector_count,
+                             .state = {run->weights, new_vector(run), new_vector(run)},
+                             .best_weights = run->best_weights};
+    run->saved_at = clock_seconds();
+    if (engine_store(run->engine, &checkpoint.state, run->standing.step, error))
+        return checkpoint_store_save(run->checkpoints, &checkpoint, error);
+    free(checkpoint.state.first_moments);
+    free(checkpoint.state.second_moments);
+    return false;
+}
+
+bool run_evaluate(Run *run, Role role, Evaluation *evaluation, Error *error) {
+    EvaluationPlan plan = {.dataset = run->materials->dev,
+                           .allow_no_answer = run->materials->allow_no_answer,
+                           .role = role,
+                           .label = role == ROLE_TEACHER ? "Evaluating the teacher" : "Evaluating",
+                           .step = run->standing.step};
+    return evaluate(run->engine, &plan, evaluation, error);
+}
+
+static bool keep_as_best(Run *run, double f1, Error *error) {
+    if (!checkpoint_store_await(run->checkpoints, error))
+        return false;
+    if (!run->best_weights)
+        run->best_weights = new_vector(run);
+    run->standing.best_step = run->standing.step;
+    run->standing.best_f1 = f1;
+    return engine_store(run->engine, &(HostState){.weights = run->best_weights}, run->standing.step, error);
+}
+
+bool run_record_evaluation(Run *run, const Evaluation *evaluation, Error *error) {
+    if (!evaluation->scores)
+        return true;
+    bool ok = true;
+    if (!metrics_has(run->metrics, run->standing.step, "f1")) {
+        Json *line = json_new(JSON_OBJECT);
+        json_set(line, "step", json_new_integer(run->standing.step));
+        json_set(line, "exact_match", json_new_number(evaluation_score(evaluation, "exact_match")));
+        json_set(line, "f1", json_new_number(evaluation_score(evaluation, "f1")));
+        ok = metrics_append(run->metrics, line, error);
+        json_free(line);
+    }
+    double f1 = evaluation_score(evaluation, "f1");
+    bool is_best = run->settings->keep_best && (run->standing.best_step == 0 || f1 > run->standing.best_f1);
+    return ok && (!is_best || keep_as_best(run, f1, error));
+}
+
+double run_untuned_threshold(const Run *run) {
+    return run->settings->null_threshold == NULL_THRESHOLD_BEST ? 0 : run->settings->null_threshold;
+}
+
+bool run_export(const Run *run, const char *folder, const float *weights, double null_threshold,
+                Error *error) {
+    const LoadedModel *model = &run->materials->model;
+    Json *saved = run->saved_settings(run->settings, run->materials->allow_no_answer, null_threshold);
+    bool ok = make_folders(folder, error) && tokenizer_save(model->tokenizer, folder, error) &&
+              weights_export(folder, model->architecture, model->layout, weights, saved, error);
+    json_free(saved);
+    return ok;
+}

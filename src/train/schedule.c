@@ -1,0 +1,44 @@
+#include "train/schedule.h"
+
+static double decayed(const RateCurve *curve, double share_of_decay) {
+    if (curve->kind == SCHEDULE_CONSTANT)
+        return 1;
+    if (curve->kind == SCHEDULE_COSINE)
+        return fmax(0, 0.5 * (1 + cos(M_PI * share_of_decay)));
+    return fmax(0, 1 - share_of_decay);
+}
+
+static double factor_over_steps(const RateCurve *curve, double steps_before) {
+    double total = (double)curve->max_steps;
+    double warmup =
+        curve->warmup_ratio == UNSET ? (double)curve->warmup_steps : ceil(total * curve->warmup_ratio);
+    if (steps_before < warmup)
+        return steps_before / warmup;
+    return decayed(curve, (steps_before - warmup) / fmax(1, total - warmup));
+}
+
+static double factor_over_epochs(RateCurve *curve, int64_t steps_before, double progress) {
+    if (curve->warmup_ratio != UNSET) {
+        curve->warmup_end = curve->warmup_ratio;
+        if (progress < curve->warmup_end)
+            return progress / curve->warmup_end;
+    } else if (steps_before < curve->warmup_steps) {
+        return (double)steps_before / (double)curve->warmup_steps;
+    } else if (steps_before == curve->warmup_steps) {
+        curve->warmup_end = progress;
+    }
+    return decayed(curve, (progress - curve->warmup_end) / (1 - curve->warmup_end));
+}
+
+double rate_for_step(RateCurve *curve, const Step *step) {
+    int64_t steps_before = step->after.steps - 1;
+    if (curve->max_steps > 0)
+        return curve->peak_rate * factor_over_steps(curve, (double)steps_before);
+    return curve->peak_rate * factor_over_epochs(curve, steps_before, step->progress_before / curve->epochs);
+}
+
+double share_done(const RateCurve *curve, const Step *step) {
+    if (curve->max_steps > 0)
+        return (double)step->after.steps / (double)curve->max_steps;
+    return step->last ? 1 : step->progress_after / curve->epochs;
+}

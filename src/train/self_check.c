@@ -1,0 +1,56 @@
+#include "train/self_check.h"
+
+#include "device/twin/twin.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct {
+    Member *member;
+    char problem[400]; /* the first */
+} Trial;
+
+static void note_result(void *context, const TwinResult *result) {
+    Trial *trial = context;
+    trial->member->pulse.beats++;
+    if (!result->passed && !trial->problem[0])
+        snprintf(trial->problem, sizeof trial->problem, "%s (%s): %s", result->operation, result->shape,
+                 result->problem);
+}
+
+static bool is_named(const char *operation, const char *name) {
+    return strcmp(operation, name) == 0;
+}
+
+static bool is_needed(const char *operation, const Blueprint *blueprint) {
+    if (is_named(operation, "attention"))
+        return blueprint->settings->attention != ATTENTION_PLAIN;
+    if (is_named(operation, "relation_loss") || is_named(operation, "cosine_loss"))
+        return blueprint->lesson && blueprint->lesson->has_backbone_stage;
+    return true;
+}
+
+bool self_check(Member *member, const Blueprint *blueprint, bool *needs_plain_attention) {
+    member->pulse.operation = "the self-check";
+    for (int i = 0; twin_operation(i); i++) {
+        if (!is_needed(twin_operation(i), blueprint))
+            continue;
+        Trial trial = {.member = member};
+        TwinOptions options = {.backend = member->backend,
+                               .device = member->device,
+                               .precision = blueprint->precision,
+                               .only = twin_operation(i),
+                               .timeout_seconds = blueprint->settings->timeout,
+                               .context = &trial,
+                               .report = note_result};
+        TwinTally tally = {0};
+        if (!twin_compare(&options, &tally, &member->error))
+            return error_prefix(&member->error, "the self-check of GPU %d could not run", member->rank);
+        if (tally.failures > 0 && is_named(options.only, "attention"))
+            *needs_plain_attention = true;
+        else if (tally.failures > 0)
+            return fail(&member->error, "GPU %d failed its self-check, in %s. Run `squadtrain doctor`.",
+                        member->rank, trial.problem);
+    }
+    return true;
+}

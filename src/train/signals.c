@@ -1,0 +1,34 @@
+#include "train/signals.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <unistd.h>
+
+static atomic_int received;
+
+static void on_signal(int number) {
+    int none = 0;
+    if (!atomic_compare_exchange_strong(&received, &none, number))
+        _exit(STATUS_SIGNAL + number);
+}
+
+bool signals_catch(Error *error) {
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    /* A file size limit must come back as a failed write, and a closed log pipe must not end the run. */
+    struct sigaction ignore = {.sa_handler = SIG_IGN};
+    if (sigaction(SIGINT, &action, NULL) != 0 || sigaction(SIGTERM, &action, NULL) != 0 ||
+        sigaction(SIGXFSZ, &ignore, NULL) != 0 || sigaction(SIGPIPE, &ignore, NULL) != 0)
+        return fail_errno(error, "cannot catch signals");
+    return true;
+}
+
+int signal_received(void) {
+    return received;
+}
+
+bool fail_stopped(Error *error, const char *outcome) {
+    int number = received;
+    return fail_status(error, STATUS_SIGNAL + number, "stopped by %s%s",
+                       number == SIGINT ? "SIGINT" : "SIGTERM", outcome);
+}

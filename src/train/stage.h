@@ -1,0 +1,8 @@
+/* One stage of a run: its steps, with their log, evaluations and checkpoints. */
+#pragma once
+
+#include "train/run.h"
+
+/* From run->standing to the stage's last step, which is neither evaluated nor saved here. A signal saves, and
+ * ends it with that signal's status. */
+bool run_stage(Run *run, Error *error);

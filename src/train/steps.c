@@ -1,0 +1,171 @@
+#include "train/steps.h"
+
+#include "base/clock.h"
+#include "base/containers.h"
+#include "train/seeds.h"
+
+enum { NAMED_ITEMS = 16 };
+
+typedef struct {
+    Step *step; /* NULL calls the pause */
+    int64_t number;
+    double learning_rate;
+} Order;
+
+/* The leader fills an order before the barrier that starts its step. By the time that it comes round to the
+ * same place again, every replica is done with what was there. */
+typedef struct {
+    Stretch *stretch;
+    Order orders[STEPS_IN_FLIGHT + 1];
+    double *seconds_meeting;
+} Loop;
+
+static Order *order_of(Loop *loop, int64_t turn) {
+    return &loop->orders[turn % (int64_t)COUNT_OF(loop->orders)];
+}
+
+static bool give_order(Member *leader, Loop *loop, int64_t turn) {
+    Stretch *stretch = loop->stretch;
+    Order *order = order_of(loop, turn);
+    step_free(order->step);
+    *order = (Order){0};
+    if (turn > 0) {
+        const Order *before = order_of(loop, turn - 1);
+        if (before->step->last || stretch->pauses_after(stretch->context, before->step, before->number))
+            return true;
+    }
+    double began = clock_seconds();
+    member_on_host(leader, true);
+    bool ok = feed_next(stretch->feed, &order->step, &leader->error);
+    member_on_host(leader, false);
+    stretch->seconds_waiting_for_data += clock_seconds() - began;
+    if (order->step) {
+        order->number = stretch->earlier_steps + order->step->after.steps;
+        order->learning_rate = rate_for_step(stretch->curve, order->step);
+    }
+    return ok;
+}
+
+static bool queue_passes(Replica *replica, Stage stage, const Step *step) {
+    const Pass *passes = step->shares[replica->member->rank].passes;
+    optimizer_begin_step(&replica->optimizer, step->word_count, arrlen(passes) > 0);
+    for (int i = 0; i < arrlen(passes); i++) {
+        Batch batch;
+        Inbox *inbox = replica_receive(replica, &passes[i], &batch);
+        if (!inbox)
+            return false;
+        objective_run_pass(replica, &batch, &(PassPlace){stage, step, i == 0, i == arrlen(passes) - 1});
+        replica_release(replica, inbox);
+    }
+    return true;
+}
+
+static bool queue_step(Replica *replica, Stage stage, const Order *order) {
+    Member *member = replica->member;
+    const Backend *backend = member->backend;
+    Optimizer *optimizer = &replica->optimizer;
+    const Step *step = order->step;
+    Receipt *receipt = &replica->receipts[order->number % STEPS_IN_FLIGHT];
+    member->step = order->number;
+    size_t id_bytes = (size_t)step->word_count * sizeof *step->word_ids;
+    memcpy(receipt->pinned_word_ids, step->word_ids, id_bytes);
+    backend->upload(member->device, STREAM_COMPUTE, optimizer->word_ids, receipt->pinned_word_ids, id_bytes);
+    if (!queue_passes(replica, stage, step))
+        return false;
+
+    backend->begin_range(member->device, "update");
+    bool ok = optimizer_update(optimizer, step->word_count, order->learning_rate);
+    backend->end_range(member->device);
+    backend->download(member->device, STREAM_COMPUTE, receipt->pinned_state, optimizer->state,
+                      sizeof(StepState));
+    backend->record(member->device, STREAM_COMPUTE, receipt->done);
+    return ok;
+}
+
+static bool fail_not_finite(const Stretch *stretch, const StepResult *result, Error *error) {
+    char *names = NULL;
+    int count = step_window_count(result->step);
+    for (int i = 0; i < count && i < NAMED_ITEMS; i++) {
+        text_append(&names, "%s", i ? ", " : "");
+        stretch->source->name_item(stretch->source, result->step->windows[i]->item, &names);
+    }
+    if (count > NAMED_ITEMS)
+        text_append(&names, " and %d more", count - NAMED_ITEMS);
+    double loss = objective_loss(stretch->engine->blueprint.settings, stretch->stage, &result->state, NULL);
+    fail(error,
+         "the %s is not finite at step %lld. Checkpoints are untouched; lower learning_rate%s. Its "
+         "questions: %s",
+         isfinite(loss) ? "gradient" : "loss", (long long)result->number,
+         stretch->engine->machine.precision == PRECISION_FP16 ? ", or use another precision" : "", names);
+    arrfree(names);
+    return false;
+}
+
+static bool collect_result(Replica *replica, const Stretch *stretch, const Order *order) {
+    Member *member = replica->member;
+    const Receipt *receipt = &replica->receipts[order->number % STEPS_IN_FLIGHT];
+    if (!member_wait(member, receipt->done, order->number, "the passes and the update"))
+        return false;
+    if (member->rank > 0)
+        return true;
+    StepResult result = {order->step, order->number, order->learning_rate, *receipt->pinned_state};
+    if (result.state.halted)
+        return fail_not_finite(stretch, &result, &member->error);
+    member_on_host(member, true);
+    bool ok = stretch->take_result(stretch->context, &result, &member->error);
+    member_on_host(member, false);
+    return ok;
+}
+
+static bool take_steps(Member *member, void *context) {
+    Loop *loop = context;
+    const Stretch *stretch = loop->stretch;
+    Replica *replica = &stretch->engine->replicas[member->rank];
+    /* A GPU gets the next step before the host looks at the last one. The CPU has finished a step once
+     * queued. */
+    int lag = stretch->engine->machine.is_gpu ? 1 : 0;
+    for (int64_t turn = 0;; turn++) {
+        if ((member->rank == 0 && !give_order(member, loop, turn)) || !team_meet(member))
+            return false;
+        if (turn == 0)
+            member->seconds_meeting = 0;
+        const Order *order = order_of(loop, turn);
+        if (order->step && !queue_step(replica, stretch->stage, order))
+            return false;
+        const Order *due = turn >= lag ? order_of(loop, turn - lag) : NULL;
+        if (due && due->step && !collect_result(replica, stretch, due))
+            return false;
+        if (!order->step)
+            break;
+    }
+    loop->seconds_meeting[member->rank] = member->seconds_meeting;
+    return member_finish(member, STREAM_COLLECTIVE, "an all-gather");
+}
+
+FeedPlan training_feed_plan(const Engine *engine, Source *source, Stage stage) {
+    const Settings *settings = engine->blueprint.settings;
+    const Architecture *architecture = engine->blueprint.model->architecture;
+    return (FeedPlan){.source = source,
+                      .threads = engine->machine.threads,
+                      .shuffle = settings->shuffle,
+                      .seed = random_derive(seed_for(settings, SEED_ORDER), stage),
+                      .batch_size = settings->batch_size,
+                      .packing = {.replicas = engine->machine.replicas,
+                                  .max_tokens = engine->max_tokens,
+                                  .width = architecture->width,
+                                  .training = true,
+                                  .padding_id = architecture->padding_id,
+                                  .dropout_seed = random_derive(seed_for(settings, SEED_DROPOUT), stage)}};
+}
+
+bool run_steps(Stretch *stretch, Error *error) {
+    int replicas = stretch->engine->machine.replicas;
+    Loop loop = {.stretch = stretch, .seconds_meeting = allocate((size_t)replicas, sizeof(double))};
+    bool ok = team_run(stretch->engine->team, "during training", take_steps, &loop, error);
+    for (size_t i = 0; i < COUNT_OF(loop.orders); i++)
+        step_free(loop.orders[i].step);
+    for (int rank = 0; rank < replicas; rank++)
+        stretch->seconds_meeting += loop.seconds_meeting[rank] / replicas;
+    free(loop.seconds_meeting);
+    return ok;
+}
