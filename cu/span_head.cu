@@ -13,6 +13,7 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS) span_head_kernel(Ba
     for (int row = first_row(); block_has_rows(row, batch.rows); row += row_stride()) {
         bool real = row < batch.tokens;
         Chunk input = columns.load<T>(op.input, row, real);
+        RowMask::of(batch, op.dropout, row).apply(op.dropout, columns, input);
         float logits[2] = {};
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
@@ -37,6 +38,8 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS)
         bool real = row < batch.tokens;
         float2 d_logits = real ? ptx::load_global<float2>(op.d_logits + 2 * (size_t)row) : float2{};
         Chunk input = columns.load<T>(op.input, row, real), d_input;
+        RowMask mask = RowMask::of(batch, op.dropout, row);
+        mask.apply(op.dropout, columns, input);
 #pragma unroll
         for (int i = 0; i < CHUNK; i++) {
             d_input.at[i] = d_logits.x * start_weight.at[i] + d_logits.y * end_weight.at[i];
@@ -45,6 +48,7 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS)
         }
         d_bias.at[0] += d_logits.x;
         d_bias.at[1] += d_logits.y;
+        mask.apply(op.dropout, columns, d_input);
         columns.store<T>(op.d_input, row, d_input);
     }
     sums.store(0, d_start_weight, staging);

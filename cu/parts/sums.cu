@@ -4,16 +4,20 @@
 namespace gpu {
 
 constexpr int FINISH_COLUMNS = 32; /* a block's: one cache line of each strip */
-constexpr int MOST_FINISH_DEPTH = 32;
+constexpr int MOST_FINISH_DEPTH = 32, FINISH_FLOATS = MOST_FINISH_DEPTH * FINISH_COLUMNS;
 
 static __global__ void __launch_bounds__(FINISH_COLUMNS / 4 * MOST_FINISH_DEPTH)
-    finish_columns_kernel(ColumnSums sums, SumTargets targets, bool accumulate) {
-    STATIC_SHARED(float, shared, MOST_FINISH_DEPTH *FINISH_COLUMNS);
-    SumTarget target = targets.sets[0];
-#pragma unroll
-    for (int set = 1; set < MOST_COLUMN_SETS; set++)
-        if (set == (int)blockIdx.y)
-            target = targets.sets[set];
+    finish_columns_kernel(ColumnSums sums, SumTarget first, SumTarget second, SumTarget third,
+                          SumTarget fourth, bool accumulate) {
+    STATIC_SHARED(float, shared, FINISH_FLOATS);
+    /* An array of parameters, indexed at run time, would be copied to local memory. */
+    SumTarget target = first;
+    if (blockIdx.y == 1)
+        target = second;
+    if (blockIdx.y == 2)
+        target = third;
+    if (blockIdx.y == 3)
+        target = fourth;
     int start = (int)blockIdx.x * FINISH_COLUMNS;
     if (!target.values || start >= target.count)
         return;
@@ -54,7 +58,8 @@ void finish_column_sums(Device *device, const ColumnSums &sums, int sets, SumTar
                         bool accumulate) {
     int depth = smaller(round_up(divide_up(sums.strips, 2), 4), MOST_FINISH_DEPTH);
     Shape shape = {dim3(divide_up(sums.pitch, FINISH_COLUMNS), sets), dim3(FINISH_COLUMNS / 4, depth)};
-    launch(device, "finish_columns", finish_columns_kernel, shape, sums, targets, accumulate);
+    launch(device, "finish_columns", finish_columns_kernel, shape, sums, targets.sets[0], targets.sets[1],
+           targets.sets[2], targets.sets[3], accumulate);
 }
 
 static __global__ void __launch_bounds__(MOST_STRIP_THREADS)
