@@ -63,6 +63,18 @@ void html(char **page, const char *format, ...) {
     va_end(arguments);
 }
 
+int right_to_left_lead(const char *text) {
+    int lead = 0;
+    int32_t code;
+    for (ssize_t length; *text && (length = utf8proc_iterate((const uint8_t *)text, -1, &code)) > 0;
+         text += length) {
+        int kind = utf8proc_get_property(code)->bidi_class;
+        lead += (kind == UTF8PROC_BIDI_CLASS_R || kind == UTF8PROC_BIDI_CLASS_AL) -
+                (kind == UTF8PROC_BIDI_CLASS_L);
+    }
+    return lead;
+}
+
 static Figure with_separators(double number) {
     char digits[32];
     int count = snprintf(digits, sizeof digits, "%.0f", fabs(number));

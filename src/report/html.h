@@ -7,6 +7,10 @@
  * %d, %zu and %%, and %f and %g with a precision. */
 void html(char **page, const char *format, ...) PRINTF_LIKE(2);
 
+/* How many more of its letters run right to left than left to right. A browser's dir=auto goes by the first
+ * letter alone, and so turns round an Arabic passage that opens with a Latin name. */
+int right_to_left_lead(const char *text);
+
 /* Numbers for people. The text lasts until the end of the caller's statement. */
 typedef struct {
     char text[48];

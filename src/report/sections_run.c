@@ -39,17 +39,25 @@ void section_headline(char **page, const RecordedRun *run) {
     html(page, "</dl></header>");
 }
 
+static const char *direction(int lead) {
+    return lead > 0 ? "rtl" : "ltr";
+}
+
 static void append_answer(char **page, const char *text, const char *kind) {
     if (*text)
-        html(page, "<mark class='%s' dir=auto>%s</mark> ", kind, text);
+        html(page, "<mark class='%s' dir=%s>%s</mark> ", kind, direction(right_to_left_lead(text)), text);
     else
         html(page, "<em>no answer</em> ");
 }
 
 static void append_mistake(char **page, const Json *mistake, const char *metric) {
-    html(page, "\n<li class=mistake><h3 dir=auto>%s</h3><p class=passage dir=auto>",
-         text_at(mistake, "question"));
     const Json *passage = json_get(mistake, "passage"), *gold = json_get(mistake, "gold");
+    const char *question = text_at(mistake, "question");
+    int passage_lead = 0;
+    for (size_t i = 0; i < json_count(passage); i++)
+        passage_lead += right_to_left_lead(text_at(json_at(passage, i), "text"));
+    html(page, "\n<li class=mistake><h3 dir=%s>%s</h3><p class=passage dir=%s>",
+         direction(right_to_left_lead(question)), question, direction(passage_lead));
     for (size_t i = 0; i < json_count(passage); i++) {
         const Json *piece = json_at(passage, i);
         bool is_gold = json_bool_or(json_get(piece, "gold"), false);

@@ -14,6 +14,7 @@ FLAGS = [
     "--disable-extensions",
     "--disable-background-networking",
     "--disable-component-update",
+    "--hide-scrollbars",
     "--no-first-run",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND",
