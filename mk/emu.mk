@@ -10,7 +10,7 @@ EMU_ROOTS := $(CUDA_HOME) $(patsubst %/bin/nvcc,%,$(realpath $(shell command -v 
 EMU_PLACES := $(wildcard $(EMU_ROOTS:%=%/include) $(EMU_ROOTS:%=%/targets/*-linux/include) \
               $(patsubst -I%,%,$(filter -I%,$(CPPFLAGS))) \
               $(addsuffix /lib/python3*/site-packages/nvidia/*/include,$(VIRTUAL_ENV) $(CONDA_PREFIX) $(HOME)/.local))
-EMU_HEADERS := cuda_runtime.h crt/host_defines.h nv/target cublasLt.h nccl.h nvtx3/nvToolsExt.h
+EMU_HEADERS := cuda_runtime.h crt/host_defines.h nv/target cublasLt.h nccl.h
 emu_folder_of = $(patsubst %/$(1),%,$(firstword $(wildcard $(EMU_PLACES:%=%/$(1)))))
 EMU_MISSING := $(strip $(foreach header,$(EMU_HEADERS),$(if $(call emu_folder_of,$(header)),,$(header))))
 EMU_INCLUDES := $(addprefix -isystem ,$(filter-out /usr/include,$(sort \

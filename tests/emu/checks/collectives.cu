@@ -58,6 +58,13 @@ struct Ranks {
     }
 };
 
+bool drains(cudaStream_t stream) {
+    for (int query = 0; query < 20; query++)
+        if (cudaStreamQuery(stream) == cudaSuccess)
+            return true;
+    return false;
+}
+
 /* Does `action` on the last GPU, before its call of a collective that the others have made, or after all. */
 void during_collective(bool during, const std::function<void()> &prepare,
                        const std::function<void()> &action) {
@@ -90,7 +97,7 @@ EXPOSED(collective_waits_for_every_rank) {
     Ranks ranks;
     ranks.each([&](int rank) { ok(ranks.all_reduce(rank)); }, RANKS - wrong);
     ok(cudaSetDevice(0));
-    expect(cudaStreamQuery(ranks.streams[0]) == cudaSuccess);
+    expect(drains(ranks.streams[0]));
 }
 
 /* 256 + 1 + 1 is 258 in bf16 only if the ones meet first. */
@@ -213,7 +220,7 @@ PROGRAM(fate_of_a_collective) {
         fates[rank][2] = ranks.all_reduce(rank) != ncclSuccess;
     });
     ranks.each([&](int rank) {
-        fates[rank][1] = cudaStreamQuery(ranks.streams[rank]) == cudaSuccess && !fates[rank][2];
+        fates[rank][1] = drains(ranks.streams[rank]) && !fates[rank][2];
         fates[rank][0] = cudaEventQuery(reached[rank]) == cudaSuccess;
         ncclResult_t error = ncclSuccess;
         ok(ncclCommGetAsyncError(ranks.communicators[rank], &error));
@@ -221,7 +228,7 @@ PROGRAM(fate_of_a_collective) {
     });
     ranks.each([&](int rank) { ok(ncclCommAbort(ranks.communicators[rank])); });
     ranks.each([&](int rank) {
-        fates[rank][3] = cudaStreamQuery(ranks.streams[rank]) == cudaSuccess;
+        fates[rank][3] = drains(ranks.streams[rank]);
         printf("%d%d%d%d\n", fates[rank][0], fates[rank][1], fates[rank][2], fates[rank][3]);
     });
 }

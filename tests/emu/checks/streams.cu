@@ -60,6 +60,15 @@ EXPOSED(download_read_too_early) {
     expect(*staging == 1);
 }
 
+EXPOSED(a_glance_at_a_stream_is_no_wait) {
+    float *value = to_device<float>({1}), *staging = pinned_array<float>(1);
+    cudaStream_t stream = new_stream();
+    ok(cudaMemcpyAsync(staging, value, 4, cudaMemcpyDeviceToHost, stream));
+    while (cudaStreamQuery(stream) == cudaErrorNotReady && !wrong) {
+    }
+    expect(*staging == 1);
+}
+
 REFUSED(stream_of_another_gpu, "the stream belongs to GPU 0, but the call is for GPU 1") {
     cudaStream_t stream = new_stream();
     ok(cudaSetDevice(wrong));

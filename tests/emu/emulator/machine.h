@@ -84,6 +84,7 @@ struct Stream {
     bool blocking; /* ordered with the default stream */
     bool destroyed = false;
     uint32_t priority = 0;
+    int queries = 0; /* since work was last queued */
     std::deque<Work> queue = {};
 };
 

@@ -100,6 +100,7 @@ void enqueue(Call &call, Stream &stream, Work work) {
         wait_until(call, [&] { return gpu.queued < LAUNCH_QUEUE_DEPTH / 2; });
     work.serial = ++state.serial;
     stream.queue.push_back(std::move(work));
+    stream.queries = 0;
     gpu.queued++;
     state.changed.notify_all();
     /* Work may also be early: a copy can land in a buffer that the host is still reading. */

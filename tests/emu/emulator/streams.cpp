@@ -5,6 +5,9 @@ using namespace emu;
 
 namespace {
 
+/* A host that only glances at a stream, to look for errors, must not thereby bring its work forward. */
+constexpr int QUERIES_OF_A_WAITER = 6;
+
 /* One recording of an event. A stream waits for the one that was the latest when it was told to wait. */
 struct Recording {
     bool passed = false, polled = false;
@@ -72,6 +75,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
     Call call{"cudaStreamQuery"};
     Stream &stream = call.stream(handle);
+    if (!stream.queue.empty() && ++stream.queries < QUERIES_OF_A_WAITER)
+        return cudaErrorNotReady;
     return poll([&] { return stream.queue.empty(); }) ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -128,7 +133,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
     auto recording = find_event(call, event).latest;
     if (!recording || recording->passed)
         return cudaSuccess;
-    bool too_soon = !recording->polled && machine().random.one_in(4);
+    bool too_soon = !recording->polled && !machine().random.one_in(8);
     recording->polled = true;
     return !too_soon && poll([&] { return recording->passed; }) ? cudaSuccess : cudaErrorNotReady;
 }
