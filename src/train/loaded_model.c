@@ -10,13 +10,16 @@ static HubOptions hub_options(const Settings *settings, Role role) {
                         .cache_dir = settings->cache_dir};
 }
 
+ArchitectureChanges architecture_changes_of(const Settings *settings) {
+    return (ArchitectureChanges){settings->layers == UNSET ? 0 : settings->layers, settings->dropout};
+}
+
 bool loaded_model_find(LoadedModel *model, const Settings *settings, Role role, Error *error) {
     *model = (LoadedModel){.name = role == ROLE_MODEL ? settings->model : settings->teacher};
     HubOptions options = hub_options(settings, role);
     options.without_weights = true;
-    ArchitectureChanges changes = ARCHITECTURE_UNCHANGED;
-    if (role == ROLE_MODEL)
-        changes = (ArchitectureChanges){settings->layers == UNSET ? 0 : settings->layers, settings->dropout};
+    ArchitectureChanges changes =
+        role == ROLE_MODEL ? architecture_changes_of(settings) : ARCHITECTURE_UNCHANGED;
     if (!hub_find_model(model->name, &options, &model->source, error))
         return false;
     model->architecture = architecture_load(model->source.folder, changes, error);

@@ -28,4 +28,5 @@ bool loaded_model_read_tokenizer(LoadedModel *model, const char *folder, const S
 bool loaded_model_read_weights(LoadedModel *model, const Settings *settings, Role role, Error *error);
 void loaded_model_free(LoadedModel *model); /* accepts a zeroed one */
 
+ArchitectureChanges architecture_changes_of(const Settings *settings);
 WindowSettings window_settings_of(const Settings *settings);

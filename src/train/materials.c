@@ -3,6 +3,8 @@
 #include "base/containers.h"
 #include "base/files.h"
 #include "feed/text_source.h"
+#include "train/seeds.h"
+#include "train/shards.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
@@ -118,6 +120,14 @@ bool materials_load(Materials *materials, const Settings *settings, Error *error
     if (settings->teacher)
         add_fingerprint(materials, "teacher_files", model_fingerprint(&materials->teacher, false));
     return true;
+}
+
+void materials_append_projection(Materials *materials, const Settings *settings) {
+    LoadedModel *model = &materials->model;
+    size_t own = model->layout->count, added = padded_count(materials->lesson.projection_count);
+    model->weights = reallocate(model->weights, own + added, sizeof(float));
+    memset(model->weights + own, 0, added * sizeof(float));
+    lesson_draw_projection(&materials->lesson, seed_for(settings, SEED_PROJECTION), model->weights + own);
 }
 
 void materials_free(Materials *materials) {

@@ -18,6 +18,9 @@ typedef struct {
 bool materials_load(Materials *materials, const Settings *settings, Error *error);
 void materials_free(Materials *materials);
 
+/* Extends the model's weights to the state vector of train/shards.h. */
+void materials_append_projection(Materials *materials, const Settings *settings);
+
 /* Resolves `allow_no_answer = auto`. The datasets may be NULL. */
 bool no_answer_allowed(const Settings *settings, const Dataset *one, const Dataset *other);
 

@@ -45,8 +45,7 @@ bool choose_max_tokens(Member *member, const Blueprint *blueprint, bool is_gpu, 
                        int *max_tokens) {
     const Settings *settings = blueprint->settings;
     int fewest = settings->max_seq_length, tokens = settings->max_tokens;
-    size_t usable =
-        usable_bytes(member->backend->free_bytes(member->device)) / (is_gpu ? 1 : (size_t)member->count);
+    size_t usable = usable_bytes(member->backend->free_bytes(member->device));
     if (!member_check(member))
         return false;
     if (tokens == UNSET && earlier >= fewest && replica_bytes(member, blueprint, earlier) <= usable)

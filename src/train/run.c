@@ -69,12 +69,10 @@ static Standing start_of_stage(const Run *run, Stage stage) {
 
 /* The run's first state, as if it were a checkpoint without moments. It takes over the model's weights. */
 static Checkpoint first_state(Run *run, size_t count) {
-    LoadedModel *model = &run->materials->model;
     const Lesson *lesson = &run->materials->lesson;
-    float *weights = reallocate(model->weights, count, sizeof(float));
-    model->weights = NULL;
-    memset(weights + model->layout->count, 0, (count - model->layout->count) * sizeof(float));
-    lesson_draw_projection(lesson, seed_for(run->settings, SEED_PROJECTION), weights + model->layout->count);
+    materials_append_projection(run->materials, run->settings);
+    float *weights = run->materials->model.weights;
+    run->materials->model.weights = NULL;
     return (Checkpoint){.standing =
                             start_of_stage(run, lesson->has_backbone_stage ? STAGE_BACKBONE : STAGE_ANSWERS),
                         .count = count,

@@ -15,10 +15,7 @@ static void on_signal(int number) {
 
 bool signals_catch(Error *error) {
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
-    /* A file size limit must come back as a failed write, and a closed log pipe must not end the run. */
-    struct sigaction ignore = {.sa_handler = SIG_IGN};
-    if (sigaction(SIGINT, &action, NULL) != 0 || sigaction(SIGTERM, &action, NULL) != 0 ||
-        sigaction(SIGXFSZ, &ignore, NULL) != 0 || sigaction(SIGPIPE, &ignore, NULL) != 0)
+    if (sigaction(SIGINT, &action, NULL) != 0 || sigaction(SIGTERM, &action, NULL) != 0)
         return fail_errno(error, "cannot catch signals");
     return true;
 }

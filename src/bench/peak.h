@@ -1,0 +1,7 @@
+/* The rate of arithmetic that utilisation is counted against. */
+#pragma once
+
+#include "train/machine.h"
+
+/* FLOP/s of all the machine's replicas together, in its precision; NAN where that is not known. */
+double peak_flops(const Machine *machine);

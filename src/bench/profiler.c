@@ -1,0 +1,107 @@
+#include "bench/profiler.h"
+
+#include "base/containers.h"
+
+typedef struct {
+    const char *operation;
+    Stream stream;
+    Event *begin, *end;
+} Timing;
+
+/* The table's functions get only a Device, and each thread has just one. */
+static _Thread_local struct {
+    Member *member; /* NULL while off */
+    Event *origin;
+    Timing *timings;
+} recording;
+
+/* Set once, before any thread starts: a process has one backend. */
+static const Backend *inner;
+
+static Event *stamp(Stream stream) {
+    Event *event = member_event(recording.member, true);
+    if (event)
+        inner->record(recording.member->device, stream, event);
+    return event;
+}
+
+static void timing_begin(const char *operation, Stream stream) {
+    if (recording.member)
+        arrput(recording.timings, ((Timing){operation, stream, stamp(stream), NULL}));
+}
+
+static void timing_end(void) {
+    if (recording.member)
+        arrlast(recording.timings).end = stamp(arrlast(recording.timings).stream);
+}
+
+#define LIST(...) __VA_ARGS__
+#define TIMED(name, stream, parameters, arguments)                                                           \
+    static void timed_##name(Device *device, LIST parameters) {                                              \
+        timing_begin(#name, stream);                                                                         \
+        inner->name(device, LIST arguments);                                                                 \
+        timing_end();                                                                                        \
+    }
+#define ON_BATCH(X, name, Op) X(name, STREAM_COMPUTE, (const Batch *batch, const Op *op), (batch, op))
+#define COLLECTIVE(X, name)                                                                                  \
+    X(name, on, (Stream on, void *values, size_t count, Precision type), (on, values, count, type))
+
+#define OPERATIONS(X)                                                                                        \
+    ON_BATCH(X, embed, EmbedOp)                                                                              \
+    ON_BATCH(X, embed_backward, EmbedOp)                                                                     \
+    ON_BATCH(X, linear, LinearOp)                                                                            \
+    ON_BATCH(X, linear_backward, LinearOp)                                                                   \
+    ON_BATCH(X, activate, ActivateOp)                                                                        \
+    ON_BATCH(X, activate_backward, ActivateOp)                                                               \
+    ON_BATCH(X, attention, AttentionOp)                                                                      \
+    ON_BATCH(X, attention_backward, AttentionOp)                                                             \
+    ON_BATCH(X, residual_norm, ResidualNormOp)                                                               \
+    ON_BATCH(X, residual_norm_backward, ResidualNormOp)                                                      \
+    ON_BATCH(X, span_head, SpanHeadOp)                                                                       \
+    ON_BATCH(X, span_head_backward, SpanHeadOp)                                                              \
+    ON_BATCH(X, span_loss, SpanLossOp)                                                                       \
+    ON_BATCH(X, relation_loss, RelationLossOp)                                                               \
+    ON_BATCH(X, cosine_loss, CosineLossOp)                                                                   \
+    COLLECTIVE(X, all_reduce)                                                                                \
+    COLLECTIVE(X, reduce_scatter)                                                                            \
+    COLLECTIVE(X, all_gather)                                                                                \
+    X(upload, on, (Stream on, void *to, const void *from, size_t bytes), (on, to, from, bytes))              \
+    X(fill, on, (Stream on, void *to, int byte, size_t bytes), (on, to, byte, bytes))                        \
+    X(add_squares, STREAM_COMPUTE, (const float *values, size_t count, StepState *state),                    \
+      (values, count, state))                                                                                \
+    X(add_segment_squares, STREAM_COMPUTE,                                                                   \
+      (const float *values, const Segment *segments, int count, StepState *state),                           \
+      (values, segments, count, state))                                                                      \
+    X(adamw, STREAM_COMPUTE, (const AdamOp *op, const Segment *segments, int count), (op, segments, count))  \
+    X(adamw_words, STREAM_COMPUTE, (const AdamOp *op, const WordRows *words), (op, words))
+
+OPERATIONS(TIMED)
+
+Backend profiled_backend(const Backend *backend) {
+    inner = backend;
+    Backend table = *backend;
+#define REPLACE(name, ...) table.name = timed_##name;
+    OPERATIONS(REPLACE)
+    return table;
+}
+
+void profiler_begin(Member *member) {
+    recording.member = member;
+    recording.origin = stamp(STREAM_COMPUTE);
+}
+
+bool profiler_end(Member *member, Span **spans) {
+    recording.member = NULL;
+    bool ok = true;
+    for (int stream = 0; ok && stream < STREAM_COUNT; stream++)
+        ok = member_finish(member, (Stream)stream, "the profiled steps");
+    for (size_t i = 0; ok && i < arrlenu(recording.timings); i++) {
+        Timing timing = recording.timings[i];
+        Span span = {timing.operation, timing.stream,
+                     inner->seconds_between(member->device, recording.origin, timing.begin),
+                     inner->seconds_between(member->device, recording.origin, timing.end)};
+        arrput(*spans, span);
+    }
+    arrfree(recording.timings);
+    return ok && member_check(member);
+}

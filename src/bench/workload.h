@@ -1,0 +1,14 @@
+/* What `bench` trains: the model and data of the settings or, with `shape` or `lengths`, made-up ones. */
+#pragma once
+
+#include "train/materials.h"
+
+typedef struct {
+    Materials materials;
+    Source *source;
+    bool converts_text;
+} Workload;
+
+/* Leaves the weights with room for distillation's projection. */
+bool workload_load(Workload *workload, const Settings *settings, Error *error);
+void workload_free(Workload *workload);

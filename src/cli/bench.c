@@ -1,0 +1,64 @@
+#include "base/terminal.h"
+#include "bench/measure.h"
+#include "cli/commands.h"
+#include "cli/settings.h"
+
+static double number_at(const Json *result, const char *key) {
+    return json_number_or(json_get(result, key), NAN);
+}
+
+static void say_throughput(const Json *result) {
+    say("%2.0f replicas: %.2f windows/s, %.0f tokens/s, %.3g TFLOP/s; waited %.2f%% for data and %.2f%% for "
+        "peers",
+        number_at(result, "replicas"), number_at(result, "windows_per_second"),
+        number_at(result, "tokens_per_second"), number_at(result, "model_flops_per_second") * 1e-12,
+        100 * number_at(result, "share_waiting_for_data"),
+        100 * number_at(result, "share_waiting_for_peers"));
+}
+
+static void say_details(const Json *result) {
+    if (isfinite(number_at(result, "model_flop_utilisation")))
+        say("Model FLOP utilisation, on real tokens: %.1f%%",
+            100 * number_at(result, "model_flop_utilisation"));
+    say("Peak memory: %.0f MiB on a device, %.0f MiB on the host",
+        number_at(result, "peak_device_bytes") / (1 << 20), number_at(result, "peak_host_bytes") / (1 << 20));
+    const Json *operations = json_get(result, "operation_milliseconds");
+    for (size_t i = 0; i < json_count(operations); i++)
+        say("  %-24s %10.3f ms a step", json_at(operations, i)->key, json_at(operations, i)->number);
+}
+
+/* The result is that of all replicas, with one for each count under "sweep". */
+static Json *sweep(const Workload *workload, const Settings *settings, Machine machine, Error *error) {
+    int all = machine.replicas;
+    Json *results = json_new(JSON_ARRAY), *result = NULL;
+    for (int count = settings->sweep ? 1 : all; !result; count *= 2) {
+        machine.replicas = count < all ? count : all;
+        Json *measured =
+            measure_training(workload, settings, &machine, count >= all ? settings->trace : NULL, error);
+        if (!measured)
+            break;
+        say_throughput(measured);
+        json_push(results, measured);
+        result = count >= all ? json_copy(measured) : NULL;
+    }
+    if (result && settings->sweep)
+        json_set(result, "sweep", results);
+    else
+        json_free(results);
+    return result;
+}
+
+bool command_bench(Settings *settings, Json **result, Error *error) {
+    Machine machine;
+    Workload workload = {0};
+    if (machine_choose(settings, &machine, error) &&
+        settings_resolve_batch(settings, machine.replicas, error) &&
+        workload_load(&workload, settings, error)) {
+        machine_announce(&machine);
+        *result = sweep(&workload, settings, machine, error);
+    }
+    if (*result)
+        say_details(*result);
+    workload_free(&workload);
+    return *result != NULL;
+}
