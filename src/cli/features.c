@@ -7,6 +7,8 @@
 #include "cli/settings.h"
 #include "device/device.h"
 #include "squad/survey.h"
+#include "train/loaded_model.h"
+#include "train/seeds.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -52,17 +54,19 @@ static Dataset *load_dev(const Settings *settings, Error *error) {
     return dev;
 }
 
+static Casing casing_of(const Settings *settings) {
+    return settings->lower_case == UNSET ? CASING_OF_MODEL
+           : settings->lower_case        ? CASING_LOWER
+                                         : CASING_KEEP;
+}
+
 static Tokenizer *load_tokenizer(Settings *settings, Error *error) {
     HubOptions options = {settings->revision, settings->cache_dir, .without_weights = true};
     HubModel model = {0};
     Tokenizer *tokenizer = NULL;
     if (hub_find_model(settings->model, &options, &model, error) &&
         settings_apply_saved(settings, model.folder, error))
-        tokenizer = tokenizer_load(model.folder,
-                                   settings->lower_case == UNSET ? CASING_OF_MODEL
-                                   : settings->lower_case        ? CASING_LOWER
-                                                                 : CASING_KEEP,
-                                   error);
+        tokenizer = tokenizer_load(model.folder, casing_of(settings), error);
     hub_model_free(&model);
     return tokenizer;
 }
@@ -122,10 +126,9 @@ static Json *convert_all(SurveyRequest request, const Dataset *train, const Data
 bool command_features(Settings *settings, Json **result, Error *error) {
     Tokenizer *tokenizer = load_tokenizer(settings, error);
     SurveyRequest request = {.tokenizer = tokenizer,
-                             .windows = {settings->max_seq_length, settings->max_query_length,
-                                         settings->doc_stride, settings->doc_overlap,
-                                         settings->max_negative_windows},
-                             .seed = (uint64_t)settings->seed,
+                             .windows = window_settings_of(settings),
+                             .seed =
+                                 random_derive(seed_for(settings, SEED_WINDOWS), 0), /* the first epoch's */
                              .max_answer_length = settings->max_answer_length,
                              .threads = settings->threads == UNSET ? usable_cores() : settings->threads,
                              .dump_path = settings->dump};

@@ -31,8 +31,8 @@ uint32_t builder_context(Builder *builder, const Draft *draft) {
     size_t length = draft->context.length;
     if (leading_space(text, length) == length)
         return NO_CONTEXT;
-    uint64_t hash = XXH3_64bits(text, length), key = hash;
-    for (ptrdiff_t slot; (slot = hmgeti(builder->context_by_hash, key)) >= 0; key++) {
+    uint64_t hash = XXH3_64bits(text, length), key = map_key(hash);
+    for (ptrdiff_t slot; (slot = hmgeti(builder->context_by_hash, key)) >= 0; key = map_key(key + 1)) {
         uint32_t index = builder->context_by_hash[slot].value;
         if (store->contexts[index].length == length && memcmp(store->contexts[index].text, text, length) == 0)
             return index;

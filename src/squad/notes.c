@@ -119,9 +119,9 @@ size_t dataset_warn_overlap(const Dataset *train, const Dataset *dev) {
     bool *in_dev = used_contexts(dev, &dev_contexts), *in_train = used_contexts(train, &train_contexts);
     for (size_t i = 0; i < arrlenu(dev->store->contexts); i++)
         if (in_dev[i])
-            hmputs(dev_hashes, (typeof(*dev_hashes)){dev->store->contexts[i].hash});
+            hmputs(dev_hashes, (typeof(*dev_hashes)){map_key(dev->store->contexts[i].hash)});
     for (size_t i = 0; i < arrlenu(train->store->contexts); i++)
-        shared += in_train[i] && hmgeti(dev_hashes, train->store->contexts[i].hash) >= 0;
+        shared += in_train[i] && hmgeti(dev_hashes, map_key(train->store->contexts[i].hash)) >= 0;
     if (shared > 0)
         say_warning(
             "%zu of the %zu contexts of %s also occur in the training data, so its scores will be too "
