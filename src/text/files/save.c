@@ -1,0 +1,161 @@
+/* Writes a tokenizer for AutoTokenizer. A family's class there rebuilds the steps from its own recipe, so it
+ * is named only where that recipe is ours; otherwise the generic class is, which takes tokenizer.json as it
+ * is. */
+#include "base/files.h"
+#include "base/memory.h"
+#include "text/description.h"
+#include "text/files/template.h"
+#include "text/sentencepiece/sentencepiece.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool follows_bert(const Tokenizer *tokenizer, const Json *description) {
+    const Json *normalizer = json_get(description, "normalizer"), *model = json_get(description, "model");
+    return has_type(model, "WordPiece") && has_type(normalizer, "BertNormalizer") &&
+           json_bool_or(json_get(normalizer, "clean_text"), true) && tokenizer->splitter.rule == SPLIT_BERT &&
+           strcmp(json_string_or(json_get(model, "continuing_subword_prefix"), ""), "##") == 0 &&
+           json_number_or(json_get(model, "max_input_chars_per_word"), 0) == 100 &&
+           template_is_berts(&tokenizer->template);
+}
+
+static bool follows_roberta(const Tokenizer *tokenizer, const Json *description) {
+    return tokenizer->subwords->kind == &BYTE_LEVEL_BPE && tokenizer->subwords->unknown_id == NO_TOKEN &&
+           !is_given(json_get(description, "normalizer")) && template_is_robertas(&tokenizer->template);
+}
+
+static bool follows_xlm_roberta(const Tokenizer *tokenizer, const Json *description) {
+    const Json *model = json_get(description, "model");
+    Splitter splitter;
+    Error unsupported = {0};
+    return has_type(model, "Unigram") && !json_bool_or(json_get(model, "byte_fallback"), false) &&
+           tokenizer->subwords->unknown_id == 3 &&
+           has_type(json_get(description, "normalizer"), "Precompiled") &&
+           splitter_read(&splitter, json_get(description, "pre_tokenizer"), &unsupported) &&
+           splitter.white_space_first && splitter.prefix == PREFIX_ALWAYS &&
+           template_is_robertas(&tokenizer->template) &&
+           tokenizer->role_ids[ROLE_BOS] == tokenizer->role_ids[ROLE_CLS] &&
+           tokenizer->role_ids[ROLE_EOS] == tokenizer->role_ids[ROLE_SEP];
+}
+
+/* A family's class also adds each special token that the vocabulary lacks. */
+static bool has_usual_roles(const Tokenizer *tokenizer) {
+    for (Role role = 0; role < ROLE_BOS; role++)
+        if (tokenizer->role_ids[role] == NO_TOKEN)
+            return false;
+    return tokenizer->role_ids[ROLE_CLS] == tokenizer->template.before.ids[0] &&
+           tokenizer->role_ids[ROLE_SEP] == tokenizer->template.between.ids[0];
+}
+
+/* Before transformers 5, DistilBERT refuses the token types that BERT's class gives. */
+static bool holds_distilbert(const char *folder) {
+    char *path = path_join(folder, "config.json");
+    Error absent = {0};
+    Json *config = json_load(path, &absent);
+    bool found = strcmp(json_string_or(json_get(config, "model_type"), ""), "distilbert") == 0;
+    json_free(config);
+    free(path);
+    return found;
+}
+
+static const char *choose_class(const Tokenizer *tokenizer, const Json *description, const char *folder) {
+    if (!has_usual_roles(tokenizer))
+        return NULL;
+    if (follows_bert(tokenizer, description))
+        return holds_distilbert(folder) ? "DistilBertTokenizer" : "BertTokenizer";
+    if (follows_roberta(tokenizer, description))
+        return "RobertaTokenizer";
+    if (!follows_xlm_roberta(tokenizer, description))
+        return NULL;
+    return vocabulary_search(&tokenizer->vocabulary, "<unk>NOTUSED") == 4 ? "CamembertTokenizer"
+                                                                          : "XLMRobertaTokenizer";
+}
+
+static Json *describe_added_by_id(const Json *added) {
+    Json *by_id = json_new(JSON_OBJECT);
+    for (size_t i = 0; i < json_count(added); i++) {
+        Json *entry = json_copy(json_at(added, i));
+        const Json *id = json_get(json_at(added, i), "id");
+        json_remove(entry, "id");
+        append_member(by_id, id->text, id->length, entry);
+    }
+    return by_id;
+}
+
+static Json *describe_config(const Tokenizer *tokenizer, const Json *description, const char *folder) {
+    Json *config = json_new(JSON_OBJECT);
+    const char *class = choose_class(tokenizer, description, folder);
+    json_set(config, "tokenizer_class", json_new_string(class ? class : "PreTrainedTokenizerFast"));
+    if (!class)
+        json_set(config, "model_input_names",
+                 describe(tokenizer->template.context_type
+                              ? "[\"input_ids\", \"token_type_ids\", \"attention_mask\"]"
+                              : "[\"input_ids\", \"attention_mask\"]"));
+    if (is_given(json_get(tokenizer->config, "model_max_length")))
+        json_set(config, "model_max_length", json_copy(json_get(tokenizer->config, "model_max_length")));
+
+    const Json *normalizer = json_get(description, "normalizer");
+    if (has_type(normalizer, "BertNormalizer")) {
+        json_set(config, "do_lower_case", json_new_bool(normalizer_lowers_case(tokenizer->normalizer)));
+        json_set(config, "strip_accents", json_copy(json_get(normalizer, "strip_accents")));
+        json_set(config, "tokenize_chinese_chars",
+                 json_new_bool(json_bool_or(json_get(normalizer, "handle_chinese_chars"), true)));
+    }
+    if (tokenizer->splitter.rule == SPLIT_BYTE_LEVEL)
+        json_set(config, "add_prefix_space", json_new_bool(tokenizer->splitter.prefix != PREFIX_NEVER));
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        if (tokenizer->role_ids[role] != NO_TOKEN)
+            json_set(config, ROLE_KEYS[role],
+                     describe_spelling(&tokenizer->vocabulary, tokenizer->role_ids[role]));
+    json_set(config, "added_tokens_decoder", describe_added_by_id(json_get(description, "added_tokens")));
+    if (tokenizer->subwords->kind == &SENTENCEPIECE)
+        json_set(config, OWN_CONFIG_KEY, sentencepiece_settings(tokenizer));
+    return config;
+}
+
+/* Padding and truncation that the source carried are left out: they would cut a user's windows short. */
+static Json *describe_tokenizer(const Tokenizer *tokenizer) {
+    static const char *const KEPT[] = {"added_tokens", "normalizer", "pre_tokenizer", "post_processor",
+                                       "decoder"};
+    Json *description = describe("{\"version\": \"1.0\", \"truncation\": null, \"padding\": null}");
+    for (size_t i = 0; i < COUNT_OF(KEPT); i++)
+        json_set(description, KEPT[i], json_copy(json_get(tokenizer->description, KEPT[i])));
+    tokenizer->subwords->kind->describe(tokenizer->subwords, description);
+    return description;
+}
+
+static bool write_json(const Json *value, bool indented, const char *folder, const char *name, Error *error) {
+    char *path = path_join(folder, name), *text = json_format(value, indented);
+    bool written = file_replace(path, text, strlen(text), error);
+    free(text);
+    free(path);
+    return written;
+}
+
+static bool remove_stale(const char *folder, const char *model_name, Error *error) {
+    bool removed = true;
+    for (const char *const *name = TOKENIZER_FILES; removed && *name; name++) {
+        if (strcmp(*name, DESCRIPTION_FILE) == 0 || strcmp(*name, CONFIG_FILE) == 0 ||
+            strcmp(*name, model_name) == 0)
+            continue;
+        char *path = path_join(folder, *name);
+        removed = unlink(path) == 0 || errno == ENOENT || fail_errno(error, "cannot remove %s", path);
+        free(path);
+    }
+    return removed;
+}
+
+bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
+    bool has_model_file = tokenizer->subwords->kind == &SENTENCEPIECE;
+    Json *description = describe_tokenizer(tokenizer);
+    Json *config = describe_config(tokenizer, description, folder);
+    bool saved = (!has_model_file || sentencepiece_save(tokenizer, folder, error)) &&
+                 write_json(description, false, folder, DESCRIPTION_FILE, error) &&
+                 write_json(config, true, folder, CONFIG_FILE, error) &&
+                 remove_stale(folder, has_model_file ? sentencepiece_file_name(tokenizer) : "", error);
+    json_free(config);
+    json_free(description);
+    return saved;
+}

@@ -1,0 +1,121 @@
+#include "text/files/sources.h"
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/wrong_file.h"
+#include "text/description.h"
+#include "text/files/special_tokens.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Early files do not name their model's type, so its members tell. */
+static const char *model_type(const Json *model) {
+    const Json *vocab = json_get(model, "vocab");
+    const char *guess = !vocab                                         ? "none"
+                        : vocab->type == JSON_ARRAY                    ? "Unigram"
+                        : json_get(model, "merges")                    ? "BPE"
+                        : json_get(model, "continuing_subword_prefix") ? "WordPiece"
+                                                                       : "WordLevel";
+    return json_string_or(json_get(model, "type"), guess);
+}
+
+static bool read_model(Tokenizer *tokenizer, Error *error) {
+    const Json *model = json_get(tokenizer->description, "model");
+    const char *type = model_type(model);
+    bool is_bpe = strcmp(type, "BPE") == 0, is_wordpiece = strcmp(type, "WordPiece") == 0;
+    if (!is_bpe && !is_wordpiece && strcmp(type, "Unigram") != 0)
+        return fail_input(
+            error, "the model \"%s\" is not supported; these work: WordPiece, byte-level BPE, Unigram", type);
+    if (!splitter_read(&tokenizer->splitter, json_get(tokenizer->description, "pre_tokenizer"), error))
+        return false;
+    if (is_bpe != (tokenizer->splitter.rule == SPLIT_BYTE_LEVEL))
+        return fail_input(error,
+                          "%s %s the ByteLevel pre_tokenizer is not supported; these work: WordPiece, "
+                          "byte-level BPE, Unigram",
+                          type, is_bpe ? "without" : "with");
+    tokenizer->subwords = (is_bpe         ? bpe_read
+                           : is_wordpiece ? wordpiece_read
+                                          : unigram_read)(model, &tokenizer->vocabulary, error);
+    json_remove(tokenizer->description, "model");
+    return tokenizer->subwords != NULL;
+}
+
+bool read_description_file(Tokenizer *tokenizer, const char *path, Error *error) {
+    tokenizer->description = json_load(path, error);
+    return tokenizer->description && (read_model(tokenizer, error) || error_prefix(error, "%s", path));
+}
+
+/* The lines of a text file, as strings. Only LF ends one: some vocabularies have U+2028 as a token. */
+static Json *read_lines(const char *path, Error *error) {
+    static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+    size_t length = 0;
+    char *text = file_read(path, MAX_SOURCE_BYTES, &length, error);
+    if (!text)
+        return NULL;
+    Json *lines = json_new(JSON_ARRAY);
+    size_t at = strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
+    while (at < length && json_count(lines) <= MAX_TOKENS) {
+        const char *newline = memchr(text + at, '\n', length - at);
+        size_t next = newline ? (size_t)(newline - text) + 1 : length, end = next;
+        while (end > at && text[end - 1] && strchr("\n\r\t ", text[end - 1]))
+            end--;
+        json_push(lines, json_new_bytes(text + at, end - at));
+        at = next;
+    }
+    free(text);
+    return lines;
+}
+
+bool explain_failure(const char *path, const Error *cause, Error *error) {
+    return reject_wrong_file(path, error) && fail_input(error, "%s: %s", path, cause->message);
+}
+
+bool read_vocab_lines(Tokenizer *tokenizer, const char *path, Error *error) {
+    Json *lines = read_lines(path, error);
+    if (!lines)
+        return false;
+    Json *ids = json_new(JSON_OBJECT);
+    for (size_t id = 0; id < json_count(lines); id++)
+        append_member(ids, json_at(lines, id)->text, json_at(lines, id)->length,
+                      json_new_integer((int64_t)id));
+    json_free(lines);
+
+    tokenizer->description =
+        describe("{\"normalizer\": {\"type\": \"BertNormalizer\", \"clean_text\": true, "
+                 "\"handle_chinese_chars\": true,"
+                 "                  \"strip_accents\": null, \"lowercase\": true},"
+                 " \"pre_tokenizer\": {\"type\": \"BertPreTokenizer\"},"
+                 " \"decoder\": {\"type\": \"WordPiece\", \"prefix\": \"##\", \"cleanup\": true},"
+                 " \"model\": {\"type\": \"WordPiece\"}}");
+    Json *model = member_of(tokenizer->description, "model");
+    json_set(model, "unk_token",
+             json_new_string(token_content(json_get(tokenizer->config, "unk_token"), "[UNK]")));
+    json_set(model, "vocab", ids);
+    Error cause = {0};
+    return read_model(tokenizer, &cause) || explain_failure(path, &cause, error);
+}
+
+bool read_vocab_and_merges(Tokenizer *tokenizer, const char *vocab_path, const char *merges_path,
+                           Error *error) {
+    tokenizer->description = describe(
+        "{\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"trim_offsets\": true},"
+        " \"decoder\": {\"type\": \"ByteLevel\", \"add_prefix_space\": true, \"trim_offsets\": true},"
+        " \"model\": {\"type\": \"BPE\", \"merges\": []}}");
+    Json *model = member_of(tokenizer->description, "model");
+    json_set(model, "vocab", json_load(vocab_path, error));
+    Json *lines = error->status ? NULL : read_lines(merges_path, error);
+    if (!lines)
+        return false;
+    Json *merges = member_of(model, "merges");
+    for (size_t i = 0; i < json_count(lines); i++) {
+        const Json *line = json_at(lines, i);
+        if (line->length > 0 && strncmp(line->text, "#version", strlen("#version")) != 0)
+            json_push(merges, json_copy(line));
+    }
+    json_free(lines);
+    Error cause = {0};
+    return read_model(tokenizer, &cause) ||
+           (reject_wrong_file(merges_path, error) &&
+            fail_input(error, "%s with %s: %s", vocab_path, merges_path, cause.message));
+}

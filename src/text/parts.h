@@ -1,0 +1,41 @@
+/* The inside of a Tokenizer, for the files that load, use and save one. */
+#pragma once
+
+#include "text/steps/added_tokens.h"
+#include "text/steps/splitter.h"
+#include "text/steps/subwords.h"
+
+#define DESCRIPTION_FILE "tokenizer.json"
+#define CONFIG_FILE "tokenizer_config.json"
+
+/* Our own object in tokenizer_config.json. It makes a saved SentencePiece model load through the library
+ * again, rather than through the tokenizer.json that is written beside it for transformers. */
+#define OWN_CONFIG_KEY "squadtrain"
+
+typedef enum { ROLE_UNKNOWN, ROLE_CLS, ROLE_SEP, ROLE_PAD, ROLE_MASK, ROLE_BOS, ROLE_EOS, ROLE_COUNT } Role;
+
+/* The key that names each role's token in tokenizer_config.json. */
+extern const char *const ROLE_KEYS[ROLE_COUNT];
+
+struct Tokenizer {
+    Json *config;      /* tokenizer_config.json, completed from special_tokens_map.json */
+    Json *description; /* every kind of folder is brought into the form of tokenizer.json; without its "model"
+                        */
+
+    Vocabulary vocabulary;
+    int32_t role_ids[ROLE_COUNT];
+    PairTemplate template;
+
+    /* The steps of encoding, in order. */
+    AddedTokens added_to_source;
+    Normalizer *normalizer;
+    AddedTokens added_to_normalized;
+    Splitter splitter;
+    Subwords *subwords;
+};
+
+/* The class that tokenizer_config.json names, or "". */
+const char *tokenizer_class(const Tokenizer *tokenizer);
+
+/* Whether that class takes tokenizer.json as it is; the others let tokenizer_config.json overrule it. */
+bool has_generic_class(const Tokenizer *tokenizer);
