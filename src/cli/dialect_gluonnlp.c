@@ -53,7 +53,7 @@ static const ForeignFlag FLAGS[] = {
     {"num_calib_batches", ONE_VALUE, NULL, UNNEEDED, "only calibration reads it"},
     {"quantized_dtype", ONE_VALUE, NULL, UNNEEDED, "only calibration reads it"},
     {"calib_mode", ONE_VALUE, NULL, UNNEEDED, "only calibration reads it"},
-    {NULL},
+    {0},
 };
 
 /* The first is the script's default. */

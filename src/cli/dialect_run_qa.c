@@ -108,7 +108,7 @@ static const ForeignFlag FLAGS[] = {
     {"fsdp", ONE_VALUE, NULL, REFUSED, NO_SHARDING},
     {"push_to_hub", SWITCH, NULL, REFUSED, NO_UPLOAD},
     {"hub_model_id", ONE_VALUE, NULL, REFUSED, NO_UPLOAD},
-    {NULL},
+    {0},
 };
 
 static void check_own_files(Translation *translation, const char *flag) {

@@ -34,7 +34,7 @@ static char *trim(char *text) {
     return text;
 }
 
-/* UTF-8 without a byte-order mark. PowerShell and Notepad write UTF-16. NULL if it is not text. */
+/* As UTF-8: PowerShell and Notepad write UTF-16. NULL if it is not text. */
 static char *decode(const char *bytes, size_t length) {
     bool big = length >= 2 && (bytes[0] == '\0' || memcmp(bytes, "\xfe\xff", 2) == 0);
     bool little = length >= 2 && (bytes[1] == '\0' || memcmp(bytes, "\xff\xfe", 2) == 0);
@@ -54,40 +54,36 @@ static char *decode(const char *bytes, size_t length) {
         free(text);
         return NULL;
     }
-    /* What editors and web pages slip in unseen: byte-order marks, zero-width and no-break spaces. */
-    char *kept = text;
-    for (const char *next = text; *next;) {
-        if (starts_with(next, "\xef\xbb\xbf") || starts_with(next, "\xe2\x80\x8b")) {
-            next += 3;
-        } else if (starts_with(next, "\xc2\xa0")) {
-            *kept++ = ' ';
-            next += 2;
-        } else {
-            *kept++ = *next++;
-        }
-    }
-    *kept = '\0';
     return text;
 }
 
-/* A comment starts at a # or ; that is outside quotes and not inside a word. */
-static void cut_comment(char *line) {
-    char quote = 0, last_mark = 0;
-    for (char *letter = line; *letter; letter++) {
+/* Drops the comment, which starts at a # or ; that is not inside a word, and what editors and web pages slip
+ * in unseen: byte-order marks, zero-width and no-break spaces. Text in quotes stays as it is. */
+static void clean_line(char *line) {
+    char quote = 0, last_mark = 0, *kept = line;
+    for (const char *next = line; *next; next++) {
+        char letter = *next;
         if (quote) {
-            if (*letter == quote && letter[1] == quote)
-                letter++;
-            else if (*letter == quote)
+            if (letter == quote && next[1] == quote)
+                *kept++ = *next++;
+            else if (letter == quote)
                 quote = 0;
-        } else if (strchr("\"'", *letter) && strchr("=:,", last_mark)) {
-            quote = *letter;
-        } else if (strchr("#;", *letter) && (letter == line || strchr(" \t]\"'", letter[-1]))) {
-            *letter = '\0';
-            return;
+        } else if (starts_with(next, "\xef\xbb\xbf") || starts_with(next, "\xe2\x80\x8b")) {
+            next += 2;
+            continue;
+        } else if (starts_with(next, "\xc2\xa0")) {
+            next++;
+            letter = ' ';
+        } else if (strchr("\"'", letter) && strchr("=:,", last_mark)) {
+            quote = letter;
+        } else if (strchr("#;", letter) && (kept == line || strchr(" \t]\"'", kept[-1]))) {
+            break;
         }
-        if (!strchr(BLANKS, *letter))
-            last_mark = *letter;
+        *kept++ = letter;
+        if (!strchr(BLANKS, letter))
+            last_mark = letter;
     }
+    *kept = '\0';
 }
 
 static bool prepare_section(char *line, char **prepared, Error *error) {
@@ -112,7 +108,7 @@ static bool prepare_section(char *line, char **prepared, Error *error) {
 }
 
 static bool prepare_line(char *line, int number, bool *in_list, char **prepared, Error *error) {
-    cut_comment(line);
+    clean_line(line);
     line = trim(line);
     if (!*line)
         return true;
@@ -203,14 +199,28 @@ static char *take_item(char **rest, const char *enders) {
     return quoted ? item : trim(item);
 }
 
+/* Quotes may enclose one name that has commas in it, or a whole list. */
+static bool apply_list_item(const Option *option, char *item, Settings *settings, Error *error) {
+    if (strchr(item, ',') && path_exists(item))
+        return option_set(option, settings, item, ORIGIN_FILE, error);
+    bool is_several = strchr(item, ',');
+    for (char *name; (name = strsep(&item, ","));) {
+        name = is_several ? trim(name) : name;
+        if (*name && !option_set(option, settings, name, ORIGIN_FILE, error))
+            return false;
+    }
+    return true;
+}
+
 static bool apply_value(const Option *option, char *value, Settings *settings, Error *error) {
     bool is_list = option->type == TYPE_PATHS;
     const char *enders = is_list ? "," : option->type == TYPE_TEXT || option->type == TYPE_PATH ? "" : "#;";
     do {
-        const char *item = take_item(&value, enders);
+        char *item = take_item(&value, enders);
         if (!item)
             return fail_input(error, "the quotes in %s must enclose a whole value", option->key);
-        if ((*item || !is_list) && !option_set(option, settings, item, ORIGIN_FILE, error))
+        if (is_list ? !apply_list_item(option, item, settings, error)
+                    : !option_set(option, settings, item, ORIGIN_FILE, error))
             return false;
     } while (is_list && *value);
     return true;

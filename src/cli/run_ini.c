@@ -5,6 +5,7 @@
 #include "base/containers.h"
 #include "cli/options.h"
 
+#include <ctype.h>
 #include <string.h>
 
 /* A path that exists is made absolute, so that it means the same from any folder. A name stays a name. */
@@ -14,8 +15,9 @@ static char *located(const char *path) {
 
 /* Inside quotes, a quote is doubled. */
 static void append_text(char **text, const char *value) {
-    size_t length = strlen(value);
-    bool plain = !strpbrk(value, "#;,\"'") && (length == 0 || (*value != ' ' && value[length - 1] != ' '));
+    bool plain = true;
+    for (const char *letter = value; *letter; letter++)
+        plain = plain && (isalnum((unsigned char)*letter) || strchr("/._-+@", *letter));
     if (plain) {
         text_append(text, "%s", value);
         return;
