@@ -22,7 +22,7 @@ build header zlib.h zlib1g-dev
 build optional update-ca-certificates ca-certificates
 emu header boost/context/fiber.hpp libboost-context-dev
 test header cmocka.h libcmocka-dev
-test library blas libblas-dev
+test library :libblas.so.3 libblas3
 test module pytest python3-pytest
 test module xdist python3-pytest-xdist
 test module numpy python3-numpy

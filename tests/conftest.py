@@ -144,6 +144,13 @@ def build():
     return BUILD
 
 
+@pytest.fixture(scope="session")
+def tiny_job(fixtures):
+    """Flags that put a tiny model and a little of the sample in the place of a recipe's own."""
+    data = "--train-file sample --dev-file sample --max-train-examples 24 --max-dev-examples 4"
+    return ["--model", fixtures / "models" / "bert", *f"{data} --max-seq-length 64 --max-query-length 16".split()]
+
+
 def pytest_collect_file(parent, file_path):
     if file_path.match("test_*.c") and file_path.is_relative_to(ROOT / "tests" / "unit"):
         return CmockaProgram.from_parent(parent, path=file_path)
