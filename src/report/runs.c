@@ -128,7 +128,7 @@ double run_result(const RecordedRun *run, const char *key) {
     return json_number_or(json_get(run->summary, key), NAN);
 }
 
-double run_steps(const RecordedRun *run) {
+double run_last_step(const RecordedRun *run) {
     size_t lines = json_count(run->metrics);
     double logged = lines ? json_number_or(json_get(json_at(run->metrics, lines - 1), "step"), 0) : 0;
     return json_number_or(json_get(run->summary, "steps"), logged);

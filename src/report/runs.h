@@ -20,7 +20,7 @@ void runs_free(RecordedRun *runs);
 
 const char *run_setting(const RecordedRun *run, const char *key); /* "" if it has none */
 double run_result(const RecordedRun *run, const char *key);       /* from the summary, or NaN */
-double run_steps(const RecordedRun *run);                         /* so far */
+double run_last_step(const RecordedRun *run);                     /* so far */
 
 /* The keys whose values differ, in run.ini's order, except output_dir: an stb_ds array that borrows them. */
 const char **runs_differing_keys(const RecordedRun *runs);

@@ -42,7 +42,7 @@ void section_results(char **page, const RecordedRun *runs) {
         append_score(page, runs, r, "f1", comparable);
         append_score(page, runs, r, "exact_match", comparable);
         html(page, "<td class=count>%s<td class=count>%s<td class=count>%s<td>",
-             figure_of(run_steps(run)).text, figure_of(run_result(run, "windows_per_second")).text,
+             figure_of(run_last_step(run)).text, figure_of(run_result(run, "windows_per_second")).text,
              duration_of(run_result(run, "train_seconds")).text);
         if (run->summary)
             html(page, "%s × <bdi>%s</bdi>", figure_of(run_result(run, "replicas")).text,

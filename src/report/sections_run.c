@@ -22,7 +22,7 @@ void section_headline(char **page, const RecordedRun *run) {
     if (*run_setting(run, "train_file"))
         html(page, " on <bdi>%s</bdi>", run_setting(run, "train_file"));
     if (!run->summary)
-        html(page, " · unfinished, at step %s", figure_of(run_steps(run)).text);
+        html(page, " · unfinished, at step %s", figure_of(run_last_step(run)).text);
     else
         html(page, " · %s × <bdi>%s</bdi> · %s", figure_of(run_result(run, "replicas")).text,
              text_at(run->summary, "device_name"), text_at(run->summary, "precision"));
