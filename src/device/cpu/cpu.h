@@ -52,6 +52,14 @@ enum {
     MAX_TILE_COLUMNS = 32,
 };
 
+/* The most that a task of a matrix product copies at once. */
+enum {
+    SLAB_DEPTH = 192,
+    PIECE_COLUMNS = 384,
+    TRANSPOSED_PIECE_ROWS = 768,
+    PRODUCT_SCRATCH_FLOATS = SLAB_DEPTH * PIECE_COLUMNS + (SLAB_DEPTH + 4) * TRANSPOSED_PIECE_ROWS,
+};
+
 size_t cpu_workspace_bytes(Device *device, const Capacity *capacity);
 void cpu_set_workspace(Device *device, void *memory, const Capacity *capacity);
 
@@ -83,17 +91,18 @@ void cpu_convert(Device *device, Stream stream, void *to, Precision to_precision
 void convert_elements(void *to, Precision to_precision, const void *from, Precision from_precision,
                       size_t count);
 
-/* product.c */
+/* onednn.c */
 
-/* result = left x right, added to what is there if `adds`. Strides are in elements. */
+/* result = left x right, plus either the bias or what the result held. */
 typedef struct {
     int rows, columns, depth;
     const float *left, *right;
     bool left_transposed, right_transposed;
+    const float *bias; /* [columns], or NULL */
     float *result;
     bool adds;
 } Product;
-void cpu_multiply(Device *device, const Product *products, int count);
+void cpu_multiply_with_onednn(Device *device, const Product *product);
 
 /* span_loss.c */
 

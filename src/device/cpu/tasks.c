@@ -34,13 +34,14 @@ static void restore_mode(uint64_t mode) {
 }
 
 static void run_on_threads(Device *device, int count, Task *task, const void *job) {
-    /* Always the whole team: OpenMP ends the threads that a smaller one leaves out. */
+    enum { CHUNKS_PER_THREAD = 32 };
+/* Always the whole team: OpenMP ends the threads that a smaller one leaves out. */
 #pragma omp parallel num_threads(device->threads)
     {
         uint64_t mode = flush_denormals();
         float *scratch =
             device->scratch ? device->scratch + (size_t)omp_get_thread_num() * device->scratch_floats : NULL;
-#pragma omp for schedule(guided) nowait
+#pragma omp for schedule(dynamic, divide_up(count, CHUNKS_PER_THREAD * device->threads)) nowait
         for (int i = 0; i < count; i++)
             task(job, i, scratch);
         restore_mode(mode);
@@ -71,11 +72,12 @@ static size_t shared_floats(const Capacity *capacity) {
     return whole_lines(column_sums + losses);
 }
 
-/* Attention needs the most: seven copies of a head's rows, and two blocks of scores. */
 static size_t scratch_floats(const Capacity *capacity) {
+    /* Attention keeps seven copies of a head's rows, two blocks of scores and one of results. */
     size_t length = (size_t)capacity->longest + 3 * (size_t)MAX_TILE_COLUMNS;
-    return whole_lines(length * (7 * MAX_HEAD_SIZE + 2 * QUERY_BLOCK + 1) +
-                       (size_t)QUERY_BLOCK * MAX_HEAD_SIZE + (size_t)capacity->width);
+    size_t head = length * (7 * MAX_HEAD_SIZE + 2 * QUERY_BLOCK + 1) + (size_t)QUERY_BLOCK * MAX_HEAD_SIZE;
+    return whole_lines((head > PRODUCT_SCRATCH_FLOATS ? head : PRODUCT_SCRATCH_FLOATS) +
+                       (size_t)capacity->width);
 }
 
 size_t cpu_workspace_bytes(Device *device, const Capacity *capacity) {

@@ -74,42 +74,36 @@ void unpack_rows(Matrix to, Matrix from, int rows, int size, float scale, bool a
     }
 }
 
-/* Element (row, k) of the left side is left[row * row_step + k * depth_step]. */
-INLINE void multiply_tile(float *result, size_t result_stride, const float *left, size_t row_step,
-                          size_t depth_step, const float *right, size_t right_stride, int depth, bool adds) {
-    Vector sums[TILE_ROWS][2];
-#pragma GCC unroll 6
-    for (size_t row = 0; row < TILE_ROWS; row++) {
-        sums[row][0] = adds ? load(result + row * result_stride) : splat(0);
-        sums[row][1] = adds ? load(result + row * result_stride + LANES) : splat(0);
-    }
-#pragma GCC unroll 2
-    for (int k = 0; k < depth; k++, left += depth_step, right += right_stride) {
-        Vector low = load(right), high = load(right + LANES);
-#pragma GCC unroll 6
-        for (size_t row = 0; row < TILE_ROWS; row++) {
-            Vector factor = splat(left[row * row_step]);
-            sums[row][0] += factor * low;
-            sums[row][1] += factor * high;
-        }
-    }
-#pragma GCC unroll 6
-    for (size_t row = 0; row < TILE_ROWS; row++) {
-        store(result + row * result_stride, sums[row][0]);
-        store(result + row * result_stride + LANES, sums[row][1]);
-    }
+INLINE Tile tile_at(Matrix result, Matrix right, int row, int column, int depth) {
+    return (Tile){.right = right.values + column,
+                  .right_stride = (size_t)right.stride,
+                  .depth = depth,
+                  .result = matrix_row(result, row) + column,
+                  .result_stride = (size_t)result.stride};
 }
 
 void multiply(Matrix result, Matrix left, Matrix right, int rows, int columns, int depth) {
-    for (int column = 0; column < columns; column += TILE_COLUMNS)
-        for (int row = 0; row < rows; row += TILE_ROWS)
-            multiply_tile(matrix_row(result, row) + column, (size_t)result.stride, matrix_row(left, row),
-                          (size_t)left.stride, 1, right.values + column, (size_t)right.stride, depth, false);
+    for (int column = 0; column < columns; column += TILE_COLUMNS) {
+        for (int row = 0; row < rows; row += TILE_ROWS) {
+            Tile tile = tile_at(result, right, row, column, depth);
+            tile.left = matrix_row(left, row);
+            tile.row_step = (size_t)left.stride;
+            tile.depth_step = 1;
+            multiply_tile(tile, false);
+        }
+    }
 }
 
 void add_transposed_product(Matrix result, Matrix left, Matrix right, int rows, int columns, int depth) {
-    for (int row = 0; row < rows; row += TILE_ROWS)
-        for (int column = 0; column < columns; column += TILE_COLUMNS)
-            multiply_tile(matrix_row(result, row) + column, (size_t)result.stride, left.values + row, 1,
-                          (size_t)left.stride, right.values + column, (size_t)right.stride, depth, true);
+    for (int row = 0; row < rows; row += TILE_ROWS) {
+        for (int column = 0; column < columns; column += TILE_COLUMNS) {
+            Tile tile = tile_at(result, right, row, column, depth);
+            tile.left = left.values + row;
+            tile.row_step = 1;
+            tile.depth_step = (size_t)left.stride;
+            tile.base = tile.result;
+            tile.base_stride = tile.result_stride;
+            multiply_tile(tile, false);
+        }
+    }
 }

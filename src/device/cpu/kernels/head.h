@@ -4,12 +4,9 @@
  * the products have no edges to handle; what they compute in the padding is never read. */
 #pragma once
 
-#include "device/cpu/kernels/kernels.h"
+#include "device/cpu/kernels/tile.h"
 
-/* Twelve sums, two loaded vectors and a broadcast fill AVX2's sixteen registers. */
-enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES };
-_Static_assert(QUERY_BLOCK % TILE_ROWS == 0 && (int)TILE_COLUMNS <= (int)MAX_TILE_COLUMNS,
-               "tiles must fit the workspace");
+_Static_assert(QUERY_BLOCK % TILE_ROWS == 0, "a block of queries is whole tiles");
 
 typedef struct {
     float *values;

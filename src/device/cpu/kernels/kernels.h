@@ -61,6 +61,11 @@ INLINE Vector dropout_factors(const uint16_t *draws, Dropout dropout) {
     return keep(load_widened(draws) > (int32_t)dropout.threshold - 1, splat(dropout.scale));
 }
 
+/* product.c */
+
+#define multiply_matrices ON_PATH(cpu_multiply_matrices)
+void multiply_matrices(Device *device, const Product *product);
+
 /* rows.c: operations that go row by row, and may sum columns over all rows. */
 
 typedef struct {

@@ -95,6 +95,18 @@ INLINE void add_some(float *to, Vector values, int left) {
     store_some(to, load_some(to, left) + values, left);
 }
 
+#define HAS_FUSED_PRODUCT (LANES > 4)
+
+/* In assembly, because GCC otherwise moves an unrolled tile's sums between registers and spills some. */
+INLINE Vector add_product(Vector sum, Vector a, Vector b) {
+#if HAS_FUSED_PRODUCT
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
 /* Gives `b` where either is NaN. */
 INLINE Vector larger(Vector a, Vector b) {
 #if LANES == 16

@@ -1,0 +1,50 @@
+/* Matrix products for the portable path: oneDNN has kernels for processors that ours are not written for.
+ *
+ * Left to thread a product itself, it sums in an order that depends on the thread count. So the result is cut
+ * into pieces by its shape alone, and each piece is one single-threaded call. */
+#include "device/cpu/cpu.h"
+
+#include <dnnl.h>
+#include <omp.h>
+#include <stdatomic.h>
+#include <string.h>
+
+enum { PIECE_EDGE = 384 };
+
+typedef struct {
+    const Product *product;
+    int column_pieces;
+    atomic_int *status;
+} Job;
+
+static void multiply_piece(const void *context, int task, float *scratch) {
+    (void)scratch;
+    const Job *job = context;
+    const Product *product = job->product;
+    int64_t row = (int64_t)(task / job->column_pieces) * PIECE_EDGE,
+            column = (int64_t)(task % job->column_pieces) * PIECE_EDGE;
+    int64_t rows = smaller(PIECE_EDGE, product->rows - (int)row),
+            columns = smaller(PIECE_EDGE, product->columns - (int)column);
+    float *result = product->result + row * product->columns + column;
+    for (int64_t i = 0; product->bias && i < rows; i++)
+        memcpy(result + i * product->columns, product->bias + column, sizeof(float) * (size_t)columns);
+    bool left = product->left_transposed, right = product->right_transposed;
+    dnnl_status_t status =
+        dnnl_sgemm(left ? 'T' : 'N', right ? 'T' : 'N', rows, columns, product->depth, 1,
+                   product->left + (left ? row : row * product->depth), left ? product->rows : product->depth,
+                   product->right + (right ? column * product->depth : column),
+                   right ? product->depth : product->columns, product->adds || product->bias ? 1 : 0, result,
+                   product->columns);
+    if (status != dnnl_success)
+        atomic_store(job->status, (int)status);
+}
+
+void cpu_multiply_with_onednn(Device *device, const Product *product) {
+    atomic_int status = dnnl_success;
+    Job job = {product, divide_up(product->columns, PIECE_EDGE), &status};
+    omp_set_num_threads(1); /* a setting of this thread, which oneDNN reads */
+    cpu_run(device, divide_up(product->rows, PIECE_EDGE) * job.column_pieces, multiply_piece, &job);
+    if (status != dnnl_success)
+        fail(&device->error, "a matrix product failed (oneDNN status %d). Is the machine out of memory?",
+             status);
+}
