@@ -43,7 +43,8 @@ void relation_loss(Device *device, const Batch *batch, const RelationLossOp *op)
     relation.factor = op->weight * op->share / (float)op->heads / sqrtf((float)relation.student.size);
     relation.d_qkv = op->d_qkv;
     relation.state = op->state;
-    if (fits_tensor_cores(device, relation.student.size) && fits_tensor_cores(device, relation.teacher.size))
+    if (!op->plain && fits_tensor_cores(device, relation.student.size) &&
+        fits_tensor_cores(device, relation.teacher.size))
         tensor::relation_loss(device, batch, relation);
     else
         plain::relation_loss(device, batch, relation);
