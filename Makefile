@@ -20,7 +20,7 @@ PROJECT_CXXFLAGS := -std=gnu++17 -fPIC -pthread $(WARNINGS) $(SANITIZER) $(CXXFL
 LIBRARY_FOLDERS := $(abspath $(patsubst -L%,%,$(filter -L%,$(LDFLAGS))))
 RUN_PATH := -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/squadtrain' $(LIBRARY_FOLDERS:%=-Wl,-rpath,%)
 PROJECT_LDFLAGS := -pthread -fopenmp -Wl,--as-needed $(SANITIZER) $(LDFLAGS) $(RUN_PATH)
-LIBRARIES := -ldnnl -lyajl -lutf8proc -liniparser -lpcre2-8 -lsentencepiece -lcurl -lcrypto -lxxhash -lz \
+LIBRARIES := -ldnnl -lyajl -lutf8proc -liniparser -lsentencepiece -lcurl -lcrypto -lxxhash -lz \
              -lstdc++ -ldl -lm
 
 SOURCES := $(sort $(shell find src -name '*.c' -o -name '*.cpp'))

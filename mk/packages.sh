@@ -13,7 +13,6 @@ build header yajl/yajl_parse.h libyajl-dev
 build header utf8proc.h libutf8proc-dev
 build header iniparser/iniparser.h libiniparser-dev
 build header stb/stb_ds.h libstb-dev
-build header pcre2.h libpcre2-dev
 build header sentencepiece_processor.h libsentencepiece-dev
 build header curl/curl.h libcurl4-openssl-dev
 build header openssl/evp.h libssl-dev

@@ -132,7 +132,8 @@ const Option OPTIONS[] = {
      .help = "Auto takes CUDA where there is a GPU"},
     {KEY(run, gpus), TYPE_INT, COMPUTING | FOR_DOCTOR, "auto", .unset = "auto", BETWEEN(1, 1024),
      .help = "How many GPUs (CUDA_VISIBLE_DEVICES says which); auto is all. With device cpu, replicas"},
-    {KEY(run, precision), TYPE_CHOICE, COMPUTING, "auto", .unset = "auto", .choices = "fp32|bf16|fp16",
+    {KEY(run, precision), TYPE_CHOICE, COMPUTING | FOR_DOCTOR, "auto", .unset = "auto",
+     .choices = "fp32|bf16|fp16",
      .help = "Master weights stay float32. Auto is the GPU's fastest, and fp32 on the CPU"},
     {KEY(run, gradient_precision), TYPE_CHOICE, STEPPING, "fp32", .choices = "fp32|bf16",
      .help = "What gradients travel in between GPUs; bf16 halves the traffic"},
@@ -182,6 +183,8 @@ const Option OPTIONS[] = {
      .help = "Time 1, 2, 4 and so on up to all the GPUs"},
     {KEY(bench, trace), TYPE_PATH, FOR_BENCH, "",
      .help = "Write a timeline that Perfetto opens"},
+    {KEY(doctor, thorough), TYPE_BOOL, FOR_DOCTOR, "false",
+     .help = "Compare kernels at every tile edge and odd size, not a case or two each"},
 };
 /* clang-format on */
 
