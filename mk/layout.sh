@@ -29,7 +29,7 @@ install_into() {
 
 # All but the C and C++ runtimes, which must match the machine's own, and each with its licence.
 bundle_libraries() {
-    local program=$1 top=$2 name path package
+    local program=$1 top=$2 name path package patterns=()
     while read -r name _ path _; do
         [[ $path == /* ]] || continue
         case $name in
@@ -37,10 +37,12 @@ bundle_libraries() {
         libstdc++.so* | libgcc_s.so*) [[ $path != /lib* && $path != /usr/lib* ]] || continue ;;
         esac
         install -m 644 "$path" "$top/lib/squadtrain/$name"
-        package=$(dpkg -S "*/$(basename "$(readlink -f "$path")")" 2>/dev/null | head -n 1 | cut -d: -f1) || true
+        patterns+=("*/$(basename "$(readlink -f "$path")")")
+    done < <(ldd "$program")
+    while IFS=:, read -r package _; do
         [[ ! -f /usr/share/doc/$package/copyright ]] ||
             install -D -m 644 "/usr/share/doc/$package/copyright" "$top/licenses/$package"
-    done < <(ldd "$program")
+    done < <(dpkg -S "${patterns[@]}" 2>/dev/null)
 }
 
 # cu/ and what it includes come along, so that bench/on-gpu.sh can rebuild the backend for another toolkit.
