@@ -109,7 +109,7 @@ bool builder_add(Builder *builder, const Draft *draft, uint32_t context, Error *
                !label_first_usable(builder, draft, draft->answers.items, &record)) {
         record.problem = PROBLEM_ANSWER_ABSENT;
     }
-    if (draft->question.length == 0)
+    if (!draft->has_question)
         record.problem = PROBLEM_NO_QUESTION;
     if (context == NO_CONTEXT)
         record.problem = PROBLEM_NO_CONTEXT;

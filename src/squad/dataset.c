@@ -62,6 +62,7 @@ static void count_kept(Dataset *dataset, const Record *record) {
         tally(&dataset->repaired, record);
     if (record->problem != PROBLEM_NONE && record->problem != PROBLEM_NO_ANSWER)
         tally(&dataset->unusable, record);
+    dataset->blank += record->problem == PROBLEM_NONE && *gold_after(record->strings) == '\0';
     dataset->guessed += record->guessed;
     dataset->numbered += record->numbered;
     dataset->unanswerable += unanswerable;

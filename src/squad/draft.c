@@ -192,6 +192,7 @@ void draft_put(Draft *draft, FieldKind kind, const char *text, size_t length) {
         break;
     case FIELD_QUESTION:
         draft->question = keep(draft, text + lead, length - lead);
+        draft->has_question = true;
         break;
     case FIELD_CONTEXT:
         draft->context = keep(draft, text, length);

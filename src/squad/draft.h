@@ -55,6 +55,7 @@ typedef struct {
     DraftAnswers answers, detected;
     int32_t *starts; /* given beside the answers, not inside them */
     Flag impossible;
+    bool has_question; /* even an empty one */
     bool not_given;
 } Draft;
 

@@ -29,7 +29,7 @@ static char *describe_problem(const Record *record) {
     case PROBLEM_ANSWER_ABSENT:
         return format_text("the answer \"%.*s\" was not found in the context", quoted_length(gold), gold);
     case PROBLEM_NO_QUESTION:
-        return copy_text("the question is empty");
+        return copy_text("the question is missing");
     case PROBLEM_NO_CONTEXT:
         return copy_text("the context is missing or empty");
     default:
@@ -40,8 +40,10 @@ static char *describe_problem(const Record *record) {
 static char *describe_repair(const Dataset *dataset, const Record *record) {
     const char *context = dataset->store->contexts[record->context].text;
     char *answer = copy_bytes(context + record->answer_begin, record->answer_end - record->answer_begin);
-    char *detail = format_text("answer_start is %d; took \"%.*s\" at %zu", record->given_start,
-                               quoted_length(answer), answer, utf8_count(context, record->answer_begin));
+    size_t start = utf8_count(context, record->answer_begin);
+    const char *remark = start == (size_t)record->given_start ? ", where spaces or letter case differ" : "";
+    char *detail = format_text("answer_start is %d%s; took \"%.*s\" at %zu", record->given_start, remark,
+                               quoted_length(answer), answer, start);
     free(answer);
     return detail;
 }
@@ -99,6 +101,7 @@ void dataset_warn(const Dataset *dataset) {
         say_warning("%s", dataset->store->warnings[i]);
     warn_count(dataset, dataset->numbered, "without an id: numbered by position, from 1");
     warn_count(dataset, dataset->assumed_unanswerable, "with an empty answer: taken as unanswerable");
+    warn_count(dataset, dataset->blank, "with an empty text: kept");
     warn_tally(dataset, &dataset->skipped, "skipped:");
     if (dataset->use == DATASET_DEV) {
         warn_tally(dataset, &dataset->unusable, "kept, though no model can answer as the file does:");

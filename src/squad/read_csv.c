@@ -142,7 +142,8 @@ static void fill_draft(Draft *draft, const Field *columns, const Cell *cells) {
             }
             if (kind == FIELD_ID)
                 cell = trimmed(cell);
-            draft_put(draft, kind, cell.text, cell.length);
+            if (kind != FIELD_QUESTION || trimmed(cell).length > 0)
+                draft_put(draft, kind, cell.text, cell.length);
         }
     }
 }

@@ -55,7 +55,7 @@ struct Dataset {
     Record *records;
     RecordTally repaired, skipped;
     RecordTally unusable; /* in a dev set, which keeps them */
-    size_t guessed, numbered, unanswerable, assumed_unanswerable, scored;
+    size_t blank, guessed, numbered, unanswerable, assumed_unanswerable, scored;
 };
 
 Store *store_new(void);

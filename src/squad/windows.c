@@ -145,10 +145,16 @@ static size_t tokens_before(const ContextTokens *context, uint32_t offset, bool 
     return low;
 }
 
+/* The fewest tokens that cover the answer. If it starts or ends with a character that the tokenizer drops,
+ * that takes in the neighbouring token, as in Hugging Face's run_qa.py. */
 static Range answer_tokens(const ContextTokens *context, const Question *question) {
     Range tokens = {tokens_before(context, question->answer_begin, true),
                     tokens_before(context, question->answer_end, false)};
-    return question->label == LABEL_SPAN && tokens.begin < tokens.end ? tokens : (Range){0, 0};
+    if (question->label != LABEL_SPAN || tokens.begin >= tokens.end)
+        return (Range){0, 0};
+    tokens.begin -= tokens.begin > 0 && context->tokens[tokens.begin].start > question->answer_begin;
+    tokens.end += tokens.end < context->count && context->tokens[tokens.end - 1].end < question->answer_end;
+    return tokens;
 }
 
 static void rewrite_context(Converter *converter, const Rewrite *rewrite) {
