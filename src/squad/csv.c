@@ -53,6 +53,7 @@ static Scan scan_row(Csv *csv, bool *quoted, const char **row_end) {
     for (const char *at = csv->buffer + csv->at;; at++) {
         if (arrlen(csv->cells) == CSV_MAX_COLUMNS)
             return SCAN_TOO_WIDE;
+        at += csv->padded && arrlen(csv->cells) > 0 && *at == ' ';
         const char *opening = csv->delimiter == '\t' ? at : skip_spaces(at);
         const char *closing = *opening == '"' ? closing_quote(opening) : NULL;
         if (*opening == '"' && !closing && (!csv->ended || csv->delimiter != '\t'))

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     Input *input;
     char delimiter;
+    bool padded; /* a space follows each delimiter */
     Cell *cells; /* the current row, valid until the next: an stb_ds array */
     size_t line; /* where that row starts */
     size_t lines_read;

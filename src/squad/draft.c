@@ -4,6 +4,7 @@
 #include "squad/spaces.h"
 
 #include <ctype.h>
+#include <math.h>
 
 enum { LONGEST_NAME = 24 };
 
@@ -132,8 +133,8 @@ static bool digits_at(const char *text, size_t length, size_t at, size_t count) 
     return end - at == count;
 }
 
-/* Reads 1234, "1234.0" and "1,234" in any country's spelling. An offset is checked against the answer's text,
- * so a misreading costs no more than a repair. */
+/* Reads 1234, 1.234E+03, "1234.0" and "1,234" in any country's spelling. An offset is checked against the
+ * answer's text, so a misreading costs no more than a repair. */
 static int32_t parse_start(const char *text, size_t length) {
     size_t at = 0;
     while (at < length && text[at] && strchr(" \t'\"[(=+", text[at]))
@@ -142,6 +143,10 @@ static int32_t parse_start(const char *text, size_t length) {
         return digits_at(text, length, at + 1, 0) ? NO_START : -1;
     if (digits_at(text, length, at, 0))
         return NO_START;
+    char number[32] = {0};
+    memcpy(number, text + at, length - at < sizeof number ? length - at : sizeof number - 1);
+    if (strpbrk(number, "eE"))
+        return (int32_t)fmin(round(strtod(number, NULL)), INT32_MAX);
     int64_t value = 0;
     while (at < length && value <= INT32_MAX) {
         int32_t code = next_code(text, length, &at);

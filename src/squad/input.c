@@ -157,15 +157,19 @@ static size_t decode_wide(Input *input, size_t limit) {
 }
 
 static bool decode(Input *input, Error *error) {
-    enum { ENOUGH_TO_JUDGE = 24 };
+    enum { ENOUGH_TO_JUDGE = 24, SIGNATURE_BYTES = 16 };
     size_t limit = input->ended ? input->raw_length : input->raw_length - LONGEST_CHARACTER;
     input->text_at = input->text_length = 0;
     drop_raw(input, input->unit == 1 ? decode_bytes(input, limit) : decode_wide(input, limit));
     input->text[input->text_length] = '\0';
-    if (memchr(input->text, '\0', input->text_length))
+    char *end = input->text + input->text_length, *zero = memchr(input->text, '\0', input->text_length);
+    bool at_top = zero && input->total_bytes <= RAW_BYTES && zero < input->text + SIGNATURE_BYTES;
+    if (at_top || (zero && input->legacy_bytes > 0))
         return fail_input(error,
                           "%s is not text: it holds zero bytes. Give a JSON, JSON lines, CSV or TSV file.",
                           input->path);
+    for (; zero; zero = memchr(zero, '\0', (size_t)(end - zero))) /* the padding of a database's export */
+        *zero = ' ';
     /* Western text has its accents one by one; whole words of them are another alphabet's code page. */
     if (input->legacy_bytes >= ENOUGH_TO_JUDGE && input->legacy_in_runs > input->legacy_bytes / 2)
         return fail_input(error,

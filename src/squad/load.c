@@ -6,11 +6,11 @@
 
 #include <math.h>
 
-/* A title above a table may start with a bracket too. */
+/* A title above a table may start with a bracket too, and JSON below a comment deserves a JSON error. */
 static bool is_json(const char *head) {
     const char *start = head + strspn(head, " \t\r\n");
     if (*start != '{' && *start != '[')
-        return *start == '\0';
+        return *start == '\0' || (strchr(head, '{') && strstr(head, "\":") && !csv_has_header(head));
     const char *second = start + 1 + strspn(start + 1, " \t\r\n");
     return strchr("{[\"", *second) || !csv_has_header(head);
 }

@@ -1,9 +1,10 @@
 /* Tools count offsets in different units, so a wrong one is first read in each of the others. Failing that,
- * the nearest occurrence wins, and a whole word beats a part of one. Letter case and the kind of white space
- * count only while they leave a match. */
+ * the nearest occurrence wins, and a whole word beats a part of one. An answer that was typed again may match
+ * only once both texts are folded. */
 #include "squad/locate.h"
 
 #include "base/containers.h"
+#include "squad/fold.h"
 #include "squad/spaces.h"
 
 typedef enum { CODE_POINTS, UTF16_UNITS, BYTES, CRLF_AS_ONE, LF_AS_TWO, UNIT_KINDS } Unit;
@@ -14,7 +15,6 @@ enum { MARK_BYTES = 256, FIRST_RADIUS = 64, TYPO_BYTES = 2, MATCH_COST = 32 };
  * one huge context cannot take quadratic time. */
 enum { OWN_ALLOWANCE = 16 << 10, ALLOWANCE_PER_CONTEXT_BYTE = 16 };
 static const int64_t SHARED_ALLOWANCE = (int64_t)2 << 30;
-static const size_t NOWHERE = SIZE_MAX;
 
 typedef struct {
     size_t units[UNIT_KINDS];
@@ -23,9 +23,8 @@ typedef struct {
 struct Locator {
     const char *text;
     size_t length, ascii_prefix;
-    Mark *marks;  /* the units before every MARK_BYTES-th byte; empty until needed, as `folded` is */
-    char *folded; /* the context through fold() */
-    char *folded_answer;
+    Mark *marks; /* the units before every MARK_BYTES-th byte; empty until needed, as `folded` is */
+    Folded folded, folded_answer;
     size_t votes[UNIT_KINDS]; /* the wrong offsets that each unit has explained */
     int64_t allowance;
 };
@@ -38,8 +37,8 @@ Locator *locator_new(void) {
 
 void locator_free(Locator *locator) {
     arrfree(locator->marks);
-    arrfree(locator->folded);
-    arrfree(locator->folded_answer);
+    folded_free(&locator->folded);
+    folded_free(&locator->folded_answer);
     free(locator);
 }
 
@@ -51,7 +50,7 @@ static void set_context(Locator *locator, const Context *context) {
     locator->ascii_prefix = utf8_ascii_prefix(context->text, context->length);
     locator->allowance += (int64_t)context->length * ALLOWANCE_PER_CONTEXT_BYTE;
     array_clear(locator->marks);
-    array_clear(locator->folded);
+    array_clear(locator->folded.text);
 }
 
 static size_t units_of_byte(const char *text, size_t at, Unit unit) {
@@ -77,12 +76,18 @@ static void make_marks(Locator *locator) {
     arrput(locator->marks, mark);
     for (size_t at = 0; at + MARK_BYTES <= locator->length; at += MARK_BYTES) {
         const char *block = locator->text + at;
-        bool plain = utf8_ascii_prefix(block, MARK_BYTES) == MARK_BYTES && !memchr(block, '\n', MARK_BYTES);
-        for (Unit unit = 0; unit < UNIT_KINDS; unit++) {
-            mark.units[unit] += plain ? MARK_BYTES : 0;
-            for (size_t i = 0; !plain && i < MARK_BYTES; i++)
-                mark.units[unit] += units_of_byte(locator->text, at + i, unit);
+        size_t code_points = utf8_count(block, MARK_BYTES), astral = 0, line_feeds = 0, pairs = 0;
+        for (size_t i = 0; i < MARK_BYTES; i++) {
+            astral += (unsigned char)block[i] >= 0xf0;
+            line_feeds += block[i] == '\n';
         }
+        for (size_t i = at == 0; line_feeds > 0 && i < MARK_BYTES; i++)
+            pairs += block[i] == '\n' && *(block + i - 1) == '\r';
+        mark.units[CODE_POINTS] += code_points;
+        mark.units[UTF16_UNITS] += code_points + astral;
+        mark.units[BYTES] += MARK_BYTES;
+        mark.units[CRLF_AS_ONE] += code_points - pairs;
+        mark.units[LF_AS_TWO] += code_points + line_feeds;
         arrput(locator->marks, mark);
     }
 }
@@ -116,48 +121,47 @@ size_t locator_code_points(Locator *locator, const Context *context, size_t offs
            utf8_count(locator->text + mark * MARK_BYTES, offset % MARK_BYTES);
 }
 
-/* Lower case and plain spaces, wherever that keeps a character's length, so that offsets carry over. */
-static void fold(char **folded, const char *text, size_t length) {
-    array_clear(*folded);
-    text_append_bytes(folded, text, length);
-    for (size_t at = 0; at < length;) {
-        size_t begin = at;
-        int32_t code = next_code(text, length, &at);
-        uint8_t bytes[4];
-        size_t size = (size_t)utf8proc_encode_char(is_space(code) ? ' ' : utf8proc_tolower(code), bytes);
-        if (size == at - begin)
-            memcpy(*folded + begin, bytes, size);
-    }
-}
-
 typedef struct {
     const char *haystack, *needle;
-    size_t length; /* of the needle */
+    size_t haystack_length, length;
+    const Folded *folded; /* the haystack, unless that is the context itself */
 } Search;
 
 static Search folded_search(Locator *locator, const Search *exact) {
-    if (arrlen(locator->folded) == 0)
-        fold(&locator->folded, locator->text, locator->length);
-    fold(&locator->folded_answer, exact->needle, exact->length);
-    return (Search){locator->folded, locator->folded_answer, exact->length};
+    Folded *context = &locator->folded, *answer = &locator->folded_answer;
+    if (arrlen(context->text) == 0)
+        fold_text(context, locator->text, locator->length);
+    fold_text(answer, exact->needle, exact->length);
+    return (Search){context->text, answer->text, arrlenu(context->text), arrlenu(answer->text), context};
 }
 
-static bool matches_at(const Locator *locator, const Search *search, size_t at) {
-    return at + search->length <= locator->length &&
-           memcmp(search->haystack + at, search->needle, search->length) == 0;
+static Location location_at(const Locator *locator, const Search *search, size_t at) {
+    size_t end = at + search->length;
+    if (search->folded) {
+        at = search->folded->origins[at];
+        end = search->folded->origins[end - 1];
+        next_code(locator->text, locator->length, &end);
+    }
+    return (Location){.found = true, .begin = (uint32_t)at, .end = (uint32_t)end};
+}
+
+static Location match_at(const Locator *locator, const Search *search, size_t at) {
+    bool matches = at + search->length <= search->haystack_length &&
+                   memcmp(search->haystack + at, search->needle, search->length) == 0;
+    return matches ? location_at(locator, search, at) : (Location){0};
 }
 
 /* Scripts from Thai on include those written without spaces, where any place may be a word's edge. */
-static bool is_word_character(const Locator *locator, size_t at) {
+static bool is_word_character(const Search *search, size_t at) {
     enum { THAI = 0xe00 };
-    int32_t code = next_code(locator->text, locator->length, &at);
+    int32_t code = next_code(search->haystack, search->haystack_length, &at);
     utf8proc_category_t category = utf8proc_category(code);
     return code < THAI && category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
 }
 
-static bool splits_word(const Locator *locator, size_t at) {
-    return at > 0 && at < locator->length && is_word_character(locator, at) &&
-           is_word_character(locator, utf8_clip(locator->text, at, at - 1));
+static bool splits_word(const Search *search, size_t at) {
+    return at > 0 && at < search->haystack_length && is_word_character(search, at) &&
+           is_word_character(search, utf8_clip(search->haystack, at, at - 1));
 }
 
 typedef struct {
@@ -173,12 +177,12 @@ static void consider(Nearest *nearest, size_t at, size_t target) {
 }
 
 /* Looks ever further around `target`, until `enough` whole words match. */
-static Nearest find_nearest(Locator *locator, const Search *search, size_t target, size_t enough) {
+static Location find_nearest(Locator *locator, const Search *search, size_t target, size_t enough) {
     int64_t own = OWN_ALLOWANCE + 8 * (int64_t)search->length, left = own + locator->allowance;
     Nearest whole = {0}, part = {0};
     for (size_t radius = FIRST_RADIUS; left > 0; radius *= 4) {
         size_t from = target > radius ? target - radius : 0, to = target + radius + search->length;
-        to = to < locator->length ? to : locator->length;
+        to = to < search->haystack_length ? to : search->haystack_length;
         left -= (int64_t)(to - from);
         whole.count = part.count = 0;
         for (size_t at = from; at < to && (left > 0 || whole.count + part.count == 0); at++) {
@@ -187,17 +191,20 @@ static Nearest find_nearest(Locator *locator, const Search *search, size_t targe
                 break;
             at = (size_t)(match - search->haystack);
             left -= MATCH_COST + (int64_t)search->length;
-            consider(splits_word(locator, at) || splits_word(locator, at + search->length) ? &part : &whole,
-                     at, target);
+            consider(splits_word(search, at) || splits_word(search, at + search->length) ? &part : &whole, at,
+                     target);
         }
-        if (whole.count >= enough || (from == 0 && to == locator->length))
+        if (whole.count >= enough || (from == 0 && to == search->haystack_length))
             break;
     }
     if (left < locator->allowance)
         locator->allowance = left > 0 ? left : 0;
     bool part_is_meant =
         enough == 1 && part.count > 0 && part.distance <= TYPO_BYTES && part.distance < whole.distance;
-    return whole.count > 0 && !part_is_meant ? whole : part;
+    Nearest nearest = whole.count > 0 && !part_is_meant ? whole : part;
+    Location location = nearest.count > 0 ? location_at(locator, search, nearest.at) : (Location){0};
+    location.guessed = enough > 1 && nearest.count > 1;
+    return location;
 }
 
 static Unit likeliest_unit(const Locator *locator) {
@@ -209,71 +216,62 @@ static Unit likeliest_unit(const Locator *locator) {
 }
 
 /* `lead` is the bytes of space before the answer's text, which the offset may or may not count. */
-static size_t match_in_unit(Locator *locator, const Search *search, Unit unit, size_t start, size_t lead) {
-    size_t at = byte_at(locator, unit, start);
-    return matches_at(locator, search, at + lead) ? at + lead
-           : matches_at(locator, search, at)      ? at
-                                                  : NOWHERE;
-}
-
-static size_t match_in_any_unit(Locator *locator, const Search *search, size_t start, size_t lead) {
-    size_t best = NOWHERE, best_votes = 0;
+static Location match_in_any_unit(Locator *locator, const Search *exact, size_t start, size_t lead) {
+    Location best = {0};
+    size_t best_votes = 0;
     for (Unit unit = 0; unit < UNIT_KINDS; unit++) {
-        size_t at = match_in_unit(locator, search, unit, start, lead);
-        if (at != NOWHERE && ++locator->votes[unit] > best_votes) {
-            best = at;
+        size_t at = byte_at(locator, unit, start);
+        Location location = match_at(locator, exact, at + lead);
+        if (!location.found)
+            location = match_at(locator, exact, at);
+        if (location.found && ++locator->votes[unit] > best_votes) {
+            best = location;
             best_votes = locator->votes[unit];
         }
     }
     return best;
 }
 
-static size_t repair(Locator *locator, const Search *exact, size_t start, size_t lead) {
-    size_t at = match_in_any_unit(locator, exact, start, lead);
-    if (at != NOWHERE)
-        return at;
-    Search folded = folded_search(locator, exact);
-    at = match_in_unit(locator, &folded, likeliest_unit(locator), start, lead);
-    if (at != NOWHERE)
-        return at;
+static Location repair(Locator *locator, const Search *exact, size_t start, size_t lead) {
+    Location location = match_in_any_unit(locator, exact, start, lead);
+    if (location.found)
+        return location;
     size_t target = byte_at(locator, likeliest_unit(locator), start);
-    Nearest nearest = find_nearest(locator, exact, target, 1);
-    if (nearest.count == 0)
-        nearest = find_nearest(locator, &folded, target, 1);
-    return nearest.count > 0 ? nearest.at : NOWHERE;
+    location = find_nearest(locator, exact, target, 1);
+    if (location.found && location.begin + TYPO_BYTES >= target && location.begin <= target + TYPO_BYTES)
+        return location;
+    Search folded = folded_search(locator, exact);
+    size_t folded_target = folded_place(folded.folded, target);
+    Location in_place = match_at(locator, &folded, folded_target);
+    return in_place.found   ? in_place
+           : location.found ? location
+                            : find_nearest(locator, &folded, folded_target, 1);
 }
 
-static Nearest find_first(Locator *locator, const Search *exact) {
-    Nearest first = find_nearest(locator, exact, 0, 2);
-    if (first.count > 0)
-        return first;
+static Location find_first(Locator *locator, const Search *exact) {
+    Location location = find_nearest(locator, exact, 0, 2);
+    if (location.found)
+        return location;
     Search folded = folded_search(locator, exact);
     return find_nearest(locator, &folded, 0, 2);
 }
 
 Location locator_find(Locator *locator, const Context *context, const char *text, size_t length,
                       int32_t start) {
-    size_t lead = leading_space(text, length), at = NOWHERE;
-    Search as_given = {context->text, text, length};
-    Search trimmed = {context->text, text + lead, without_trailing_space(text + lead, length - lead)};
-    Location location = {0};
-    if (trimmed.length == 0 || trimmed.length > context->length)
-        return location;
+    size_t lead = leading_space(text, length);
+    Search as_given = {context->text, text, context->length, length, NULL};
+    Search trimmed = {context->text, text + lead, context->length,
+                      without_trailing_space(text + lead, length - lead), NULL};
+    if (trimmed.length == 0 || context->length == 0)
+        return (Location){0};
     set_context(locator, context);
     if (start >= 0) {
-        at = byte_at(locator, CODE_POINTS, (size_t)start);
-        location.repaired = !matches_at(locator, &as_given, at);
-        at = location.repaired ? repair(locator, &trimmed, (size_t)start, lead) : at + lead;
-    } else {
-        Nearest first = find_first(locator, &trimmed);
-        at = first.count > 0 ? first.at : NOWHERE;
-        location.repaired = start != NO_START;
-        location.guessed = first.count > 1;
+        size_t at = byte_at(locator, CODE_POINTS, (size_t)start);
+        if (match_at(locator, &as_given, at).found)
+            return location_at(locator, &trimmed, at + lead);
     }
-    if (at == NOWHERE)
-        return (Location){0};
-    location.found = true;
-    location.begin = (uint32_t)at;
-    location.end = (uint32_t)(at + trimmed.length);
+    Location location =
+        start >= 0 ? repair(locator, &trimmed, (size_t)start, lead) : find_first(locator, &trimmed);
+    location.repaired = location.found && start != NO_START;
     return location;
 }

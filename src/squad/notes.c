@@ -41,7 +41,7 @@ static char *describe_repair(const Dataset *dataset, const Record *record) {
     const char *context = dataset->store->contexts[record->context].text;
     char *answer = copy_bytes(context + record->answer_begin, record->answer_end - record->answer_begin);
     size_t start = utf8_count(context, record->answer_begin);
-    const char *remark = start == (size_t)record->given_start ? ", where spaces or letter case differ" : "";
+    const char *remark = start == (size_t)record->given_start ? ", where the text differs a little" : "";
     char *detail = format_text("answer_start is %d%s; took \"%.*s\" at %zu", record->given_start, remark,
                                quoted_length(answer), answer, start);
     free(answer);

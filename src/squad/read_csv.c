@@ -189,6 +189,8 @@ bool read_csv_questions(Input *input, Builder *builder, Error *error) {
     bool ok = csv_skip_lines(&csv, header.lines_above, error) && csv_next_row(&csv, error);
     for (size_t i = 0; ok && i < arrlenu(csv.cells); i++)
         arrput(columns, field_named(csv.cells[i].text, csv.cells[i].length));
+    csv.padded = ok && arrlen(csv.cells) > 1 && csv.cells[1].length > 0 && csv.cells[1].text[0] == ' ' &&
+                 csv.cells[0].text[0] != ' ';
     while (ok && csv_next_row(&csv, error))
         ok = read_row(&csv, columns, &draft, builder, error);
     draft_free(&draft);

@@ -3,6 +3,7 @@
 
 #include "base/containers.h"
 #include "base/files.h"
+#include "squad/spaces.h"
 
 static void append_member(char **text, const char *before, const char *value) {
     text_append_bytes(text, before, strlen(before));
@@ -18,7 +19,8 @@ static void append_answers(char **text, const Question *question, const Context 
         Location location = locator_find(locator, context, gold, strlen(gold), (int32_t)label);
         text_append(text, "%s{\"text\": ", i ? ", " : "");
         if (location.found) {
-            json_append_string(text, context->text + location.begin, location.end - location.begin);
+            size_t length = strlen(gold), lead = leading_space(gold, length);
+            json_append_string(text, gold + lead, without_trailing_space(gold + lead, length - lead));
             text_append(text, ", \"answer_start\": %zu}",
                         locator_code_points(locator, context, location.begin));
         } else {

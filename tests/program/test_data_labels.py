@@ -27,7 +27,8 @@ REPAIRS = {
     "a word, not a part": ("In 1911 and 1912, [1] ship", "1", lambda before: -1),
     "a part at the offset": ("un[lit] lamps, lit", "lit", lambda before: len(before) + 1),
     "other case": ("the ox. [The Öx] too", "the öx", len),
-    "other space": ("an [old\nox] too", "old ox", lambda before: 0),
+    "other spaces": ("an [old\u00a0\r\n ox] too", "old ox", lambda before: 0),
+    "other accents and quotes": ("é é [Zoe\u0308’s] lamp", "Zoë's", lambda before: -1),
     "offset past the space": ("ox and [ox]", " ox", len),
 }
 

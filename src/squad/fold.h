@@ -1,0 +1,18 @@
+/* A text without the differences that typing it again brings: letter case, the kind and amount of white
+ * space, composed or separate accents, and curly quotes. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* All zero is empty. Both are stb_ds arrays. */
+typedef struct {
+    char *text;
+    uint32_t *origins; /* for each byte, where its character starts in the original */
+} Folded;
+
+void fold_text(Folded *folded, const char *text, size_t length); /* replaces what it held */
+void folded_free(Folded *folded);
+
+/* The first byte that comes from `origin` or later. */
+size_t folded_place(const Folded *folded, size_t origin);
