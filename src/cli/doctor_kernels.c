@@ -1,0 +1,130 @@
+/* On one GPU: its free memory, each PTX instruction alone, then each kernel against its CPU twin. */
+#include "base/memory.h"
+#include "cli/doctor.h"
+#include "device/device.h"
+#include "device/twin/twin.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CURE_FOR_START                                                                                       \
+    "See whether nvidia-smi answers. If it does, the driver may only be slow to load the libraries: raise "  \
+    "--timeout."
+#define CURE_FOR_GPU                                                                                         \
+    "If other GPUs of its kind pass, leave this one out with CUDA_VISIBLE_DEVICES. Otherwise try another "   \
+    "--precision, and report this output."
+#define CURE_FOR_TENSOR_CORES "Train with --attention plain, and report this output."
+
+enum { INSTRUCTION_SCRATCH_BYTES = 1 << 20 };
+
+typedef struct {
+    Examiner *examiner;
+    Precision precision;
+    int passes, failures;
+    double worst;
+} Tally;
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static void note_instruction(void *context, const char *name, bool passed) {
+    Tally *tally = context;
+    tally->passes += passed;
+    tally->failures += !passed;
+    bool of_tensor_cores =
+        starts_with(name, "mma") || starts_with(name, "ldmatrix") || starts_with(name, "cp.");
+    if (!passed)
+        examiner_fail(tally->examiner, name, "it gave a wrong result",
+                      of_tensor_cores ? CURE_FOR_TENSOR_CORES : CURE_FOR_GPU);
+}
+
+static bool check_instructions(Examiner *examiner, Device *device, Error *error) {
+    const Backend *backend = examiner->doctor->backend;
+    examiner_begin(examiner, CURE_FOR_GPU, "instructions");
+    void *scratch = backend->allocate(device, INSTRUCTION_SCRATCH_BYTES);
+    if (!scratch)
+        return backend->check(device, error) &&
+               fail(error, "not 1 MiB is free. See with nvidia-smi what holds the memory.");
+    Tally tally = {.examiner = examiner};
+    backend->test_instructions(device, &(Findings){.context = &tally, .result = note_instruction}, scratch);
+    backend->release(device, scratch);
+    if (!backend->check(device, error))
+        return false;
+    if (tally.failures == 0)
+        examiner_pass(examiner, "instructions", "%d tested", tally.passes);
+    return true;
+}
+
+static const char *cure_for_kernel(const char *operation, Precision precision) {
+    if (strcmp(operation, "linear") == 0)
+        return "Check that the cuBLASLt listed above belongs to this CUDA (see "
+               "LD_LIBRARY_PATH). " CURE_FOR_GPU;
+    bool has_plain_form = strcmp(operation, "attention") == 0 || strcmp(operation, "relation_loss") == 0;
+    return has_plain_form && precision != PRECISION_FP32 ? CURE_FOR_TENSOR_CORES : CURE_FOR_GPU;
+}
+
+static void note_case(void *context, const TwinResult *result) {
+    Tally *tally = context;
+    const char *precision = precision_name(tally->precision);
+    examiner_begin(tally->examiner, CURE_FOR_GPU, "%s kernels, after %s", precision, result->operation);
+    tally->worst = fmax(tally->worst, result->worst);
+    if (result->passed)
+        return;
+    char *name = format_text("%s %s", precision, result->operation);
+    char *problem = format_text("%s (%s)", result->problem, result->shape);
+    examiner_fail(tally->examiner, name, problem, cure_for_kernel(result->operation, tally->precision));
+    free(name);
+    free(problem);
+}
+
+static bool check_kernels(Examiner *examiner, Device *device, Precision precision, Error *error) {
+    const Doctor *doctor = examiner->doctor;
+    char *name = format_text("%s kernels", precision_name(precision));
+    examiner_begin(examiner, CURE_FOR_GPU, "%s", name);
+    Tally tally = {.examiner = examiner, .precision = precision};
+    TwinOptions options = {doctor->backend,
+                           device,
+                           precision,
+                           doctor->thorough,
+                           .timeout_seconds = INFINITY, /* the main thread keeps the deadline */
+                           .context = &tally,
+                           .report = note_case};
+    TwinTally cases = {0};
+    bool finished = twin_compare(&options, &cases, error);
+    if (finished && cases.failures == 0)
+        examiner_pass(examiner, name, "%d cases match the CPU; the worst error is %.0f%% of its bound",
+                      cases.cases, 100 * tally.worst);
+    free(name);
+    return finished;
+}
+
+static bool check_precision(Examiner *examiner, Precision precision, bool is_first, Error *error) {
+    const Backend *backend = examiner->doctor->backend;
+    examiner_begin(examiner, CURE_FOR_START, "starting");
+    Device *device = backend->open(NULL, examiner->gpu, &(DeviceOptions){precision, 1}, error);
+    if (!device)
+        return false;
+    if (is_first)
+        examiner_pass(examiner, "starting", "%zu MiB are free", backend->free_bytes(device) >> 20);
+    bool ok = (!is_first || check_instructions(examiner, device, error)) &&
+              check_kernels(examiner, device, precision, error);
+    backend->close(device);
+    return ok;
+}
+
+void examine_kernels(Examiner *examiner) {
+    const Doctor *doctor = examiner->doctor;
+    examiner_begin(examiner, CURE_FOR_START, "starting");
+    Error error = {0};
+    DeviceInfo info = {0};
+    bool ok = doctor->backend->device_info(examiner->gpu, &info, &error), is_first = true;
+    for (Precision precision = PRECISION_FP32; ok && precision <= PRECISION_FP16; precision++) {
+        if ((info.precisions & doctor->precisions) >> precision & 1) {
+            ok = check_precision(examiner, precision, is_first, &error);
+            is_first = false;
+        }
+    }
+    if (!ok)
+        examiner_fail(examiner, examiner->activity, error.message, CURE_FOR_GPU);
+}
