@@ -13,7 +13,6 @@ EXPECTED = FIXTURES / "model-results"
 QUESTIONS = EXPECTED / "questions.json"
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"]
 
-# tests/program/training_reference.py gives the program the same.
 MAX_SEQ_LENGTH = 64
 DOC_OVERLAP = 8
 

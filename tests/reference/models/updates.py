@@ -1,0 +1,127 @@
+"""Writes ten updates of PyTorch's AdamW under transformers' schedules, for tests/program/test_model_updates.py."""
+
+import itertools
+import json
+import math
+import re
+
+import numpy as np
+import torch
+import transformers
+from common import DOC_OVERLAP, EXPECTED, FAMILIES, MAX_SEQ_LENGTH, MODELS, load_model, make_windows, run
+
+# Keys are the program's settings. Steps are large, so that decay, clipping and the schedule all show.
+USUAL = {
+    "max_steps": 10,
+    "batch_size": 6,
+    "learning_rate": 2e-3,
+    "lr_schedule": "linear",
+    "warmup_ratio": 0.25,
+    "weight_decay": 0.1,
+    "adam_beta1": 0.9,
+    "adam_beta2": 0.999,
+    "adam_epsilon": 1e-4,
+    "max_grad_norm": 1.0,
+    "max_seq_length": MAX_SEQ_LENGTH,
+    "max_query_length": 24,
+    "doc_overlap": DOC_OVERLAP,
+}
+CASES = {
+    **{family: (family, {}) for family in FAMILIES},
+    "layerwise": ("electra", {"layerwise_lr_decay": 0.7}),
+    "cosine": ("bert", {"lr_schedule": "cosine", "adam_beta1": 0.8, "adam_beta2": 0.95, "max_grad_norm": 0}),
+    "constant": ("bert", {"lr_schedule": "constant", "warmup_ratio": None, "warmup_steps": 2, "max_grad_norm": 6.0}),
+    "layers": ("electra", {"layers": 2}),
+}
+
+
+def layer_stack(model):
+    """The module whose `layer` is the list of layers."""
+    return model.base_model.transformer if model.config.model_type == "distilbert" else model.base_model.encoder
+
+
+def keep_layers(model, count):
+    layers = layer_stack(model).layer
+    kept = [layers[math.ceil(i * len(layers) / count) - 1] for i in range(1, count + 1)]
+    layer_stack(model).layer = torch.nn.ModuleList(kept)
+    model.config.num_hidden_layers = count
+
+
+def depth(name, layers):
+    layer = re.search(r"\.layer\.(\d+)\.", name)
+    return layers - int(layer[1]) if layer else layers + 1 if "embeddings" in name else 0
+
+
+class Trainer:
+    """One stage: an optimizer and its schedule, from their start."""
+
+    def __init__(self, parameters, layers, settings, learning_rate, steps):
+        self.parameters = parameters
+        self.settings = settings
+        groups = [
+            {
+                "params": [parameter],
+                "lr": learning_rate * settings.get("layerwise_lr_decay", 1) ** depth(name, layers),
+                "weight_decay": settings["weight_decay"] if parameter.dim() > 1 else 0,
+            }
+            for name, parameter in parameters.items()
+        ]
+        betas = settings["adam_beta1"], settings["adam_beta2"]
+        self.optimizer = torch.optim.AdamW(groups, betas=betas, eps=settings["adam_epsilon"])
+        warmup = settings["warmup_steps"] if "warmup_steps" in settings else math.ceil(settings["warmup_ratio"] * steps)
+        kind = settings["lr_schedule"].replace("constant", "constant_with_warmup")
+        self.schedule = transformers.get_scheduler(kind, self.optimizer, warmup, steps)
+
+    def update(self, loss):
+        """Returns what the program logs for the step."""
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters.values(), self.settings["max_grad_norm"] or math.inf)
+        logged = {"loss": loss.item(), "grad_norm": norm.item(), "learning_rate": max(self.schedule.get_last_lr())}
+        self.optimizer.step()
+        self.schedule.step()
+        self.optimizer.zero_grad()
+        return logged
+
+
+def batches(windows, size, steps):
+    """In file order; an epoch's short last batch is kept."""
+    epoch = [windows[first : first + size] for first in range(0, len(windows), size)]
+    return itertools.islice(itertools.cycle(epoch), steps)
+
+
+def snapshot(model):
+    return {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
+
+
+def save_case(case, description, before, after):
+    """Changes are stored in 16 bits of each tensor's largest, some 30 times finer than they are compared."""
+    changes = {name: (after[name] - before[name]).numpy() for name in before}
+    units = {name: float(np.abs(change).max()) / 32767 or 1.0 for name, change in changes.items()}
+    packed = np.concatenate([np.rint(changes[name] / units[name]).ravel() for name in changes]).astype("<i2")
+    text = json.dumps({**description, "tensors": [[name, changes[name].size, units[name]] for name in changes]})
+    np.savez_compressed(EXPECTED / f"{case}.updates.npz", description=np.frombuffer(text.encode(), np.uint8), changes=packed)
+
+
+def write_case(case, family, changed):
+    settings = {key: value for key, value in {**USUAL, **changed}.items() if value is not None}
+    model = load_model(MODELS / family)
+    if "layers" in settings:
+        keep_layers(model, settings["layers"])
+    before = snapshot(model)
+    layers, steps = model.config.num_hidden_layers, settings["max_steps"]
+    trainer = Trainer(dict(model.named_parameters()), layers, settings, settings["learning_rate"], steps)
+    log = [
+        trainer.update(sum(run(model, window).loss for window in batch) / len(batch))
+        for batch in batches(make_windows(MODELS / family), settings["batch_size"], steps)
+    ]
+    print(case, "gradient norms:", " ".join(f"{line['grad_norm']:.1f}" for line in log))
+    save_case(case, {"model": family, "settings": settings, "log": log}, before, snapshot(model))
+
+
+def main():
+    for case, (family, changed) in CASES.items():
+        write_case(case, family, changed)
+
+
+if __name__ == "__main__":
+    main()
