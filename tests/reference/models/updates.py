@@ -30,7 +30,7 @@ CASES = {
     **{family: (family, {}) for family in FAMILIES},
     "layerwise": ("electra", {"layerwise_lr_decay": 0.7}),
     "cosine": ("bert", {"lr_schedule": "cosine", "adam_beta1": 0.8, "adam_beta2": 0.95, "max_grad_norm": 0}),
-    "constant": ("bert", {"lr_schedule": "constant", "warmup_ratio": None, "warmup_steps": 2, "max_grad_norm": 6.0}),
+    "constant": ("bert", {"lr_schedule": "constant", "warmup_ratio": None, "warmup_steps": 2, "max_grad_norm": 2.3}),
     "layers": ("electra", {"layers": 2}),
 }
 
