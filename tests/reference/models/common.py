@@ -36,10 +36,10 @@ def load_model(folder, dtype=torch.float64):
 
 
 def read_questions(path):
-    for article in json.loads(Path(path).read_text(encoding="utf-8"))["data"]:
-        for paragraph in article["paragraphs"]:
-            for question in paragraph["qas"]:
-                yield question, paragraph["context"]
+    """Pairs of a question and its context."""
+    articles = json.loads(Path(path).read_text(encoding="utf-8"))["data"]
+    paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
+    return [(question, paragraph["context"]) for paragraph in paragraphs for question in paragraph["qas"]]
 
 
 def label(encoding, answer):
@@ -52,11 +52,11 @@ def label(encoding, answer):
     return start, min(i for i in context if encoding.offsets[i][1] >= end)
 
 
-def make_windows(folder, path=QUESTIONS, length=MAX_SEQ_LENGTH, overlap=DOC_OVERLAP, questions=None):
+def make_windows(folder, questions=None, length=MAX_SEQ_LENGTH, overlap=DOC_OVERLAP):
     """Windows in file order, as transformers' question-answering example makes them."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     windows = []
-    for question, context in list(read_questions(path))[:questions]:
+    for question, context in questions or read_questions(QUESTIONS):
         batch = tokenizer(
             question["question"],
             context,
