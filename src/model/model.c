@@ -243,6 +243,7 @@ static void set_dropout(Model *model, bool on) {
     const Architecture *shape = model->architecture;
     double hidden = on ? shape->hidden_dropout : 0, attention = on ? shape->attention_dropout : 0;
     model->embed.dropout = dropout_at(SITE_EMBEDDINGS, hidden);
+    model->span_head.dropout = dropout_at(SITE_SPAN_HEAD, on ? shape->head_dropout : 0);
     for (int i = 0; i < shape->layers; i++) {
         Layer *layer = &model->layers[i];
         uint32_t first = SITES_BEFORE_LAYERS + (uint32_t)i * SITES_IN_LAYER;
