@@ -25,7 +25,7 @@ BOUND = 1e-4
 
 def build_tool(scratch):
     sources = [Path(__file__).with_name("logits.c"), ROOT / "build" / "libsquadtrain.a"]
-    options = ["-D_GNU_SOURCE", f"-I{ROOT / 'src'}", "-fopenmp", "-ldnnl", "-lyajl", "-lm", "-o", scratch / "logits"]
+    options = ["-D_GNU_SOURCE", f"-I{ROOT / 'src'}", "-fopenmp", "-ldnnl", "-lyajl", "-lutf8proc", "-lm", "-o", scratch / "logits"]
     subprocess.run(["cc", *sources, *options], check=True)
     return scratch / "logits"
 
