@@ -62,7 +62,9 @@ def choose_windows(family, config):
     windows = make_windows(MODELS / family)
     answered = [window for window in windows if window.start > 0]
     short = min(answered, key=lambda window: len(window.ids))
-    padded = Window([*short.ids[:2], config.pad_token_id, *short.ids[-4:]], [*short.types[:3], *short.types[-4:]], 0, 0)
+    # A BERT can meet its padding id in a text, as XLM-R's <s>. RoBERTa's kin cannot, and would give it no position.
+    third_id = config.pad_token_id if config.pad_token_id == 0 else short.ids[2]
+    padded = Window([*short.ids[:2], third_id, *short.ids[-4:]], [*short.types[:3], *short.types[-4:]], 0, 0)
     return [max(answered, key=lambda window: len(window.ids)), short, padded]
 
 

@@ -25,7 +25,17 @@ BOUND = 1e-4
 
 def build_tool(scratch):
     sources = [Path(__file__).with_name("logits.c"), ROOT / "build" / "libsquadtrain.a"]
-    options = ["-D_GNU_SOURCE", f"-I{ROOT / 'src'}", "-fopenmp", "-ldnnl", "-lyajl", "-lutf8proc", "-lm", "-o", scratch / "logits"]
+    options = [
+        "-D_GNU_SOURCE",
+        f"-I{ROOT / 'src'}",
+        "-fopenmp",
+        "-ldnnl",
+        "-lyajl",
+        "-lutf8proc",
+        "-lm",
+        "-o",
+        scratch / "logits",
+    ]
     subprocess.run(["cc", *sources, *options], check=True)
     return scratch / "logits"
 
@@ -36,7 +46,9 @@ def folder_with_head(name, model, folder):
     (folder / "published.safetensors").symlink_to(hf_hub_download(name, "model.safetensors"))
     with safe_open(folder / "published.safetensors", "pt") as published:
         homes = dict.fromkeys(published.keys(), "published.safetensors")
-    head = {key: value.detach() for key, value in model.named_parameters() if key.startswith("qa_") and key not in homes}
+    head = {
+        key: value.detach() for key, value in model.named_parameters() if key.startswith("qa_") and key not in homes
+    }
     save_file(head, folder / "head.safetensors")
     homes |= dict.fromkeys(head, "head.safetensors")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": homes}))
@@ -67,7 +79,9 @@ def main():
     questions = read_questions(arguments.data)
     with tempfile.TemporaryDirectory() as scratch:
         tool = build_tool(Path(scratch))
-        errors = [relative_error(name, questions, tool, Path(scratch, str(i))) for i, name in enumerate(arguments.models)]
+        errors = [
+            relative_error(name, questions, tool, Path(scratch, str(i))) for i, name in enumerate(arguments.models)
+        ]
     sys.exit(0 if all(error <= BOUND for error in errors) else 1)
 
 

@@ -99,7 +99,9 @@ def save_case(case, description, before, after):
     units = {name: float(np.abs(change).max()) / 32767 or 1.0 for name, change in changes.items()}
     packed = np.concatenate([np.rint(changes[name] / units[name]).ravel() for name in changes]).astype("<i2")
     text = json.dumps({**description, "tensors": [[name, changes[name].size, units[name]] for name in changes]})
-    np.savez_compressed(EXPECTED / f"{case}.updates.npz", description=np.frombuffer(text.encode(), np.uint8), changes=packed)
+    np.savez_compressed(
+        EXPECTED / f"{case}.updates.npz", description=np.frombuffer(text.encode(), np.uint8), changes=packed
+    )
 
 
 def write_case(case, family, changed):
