@@ -80,11 +80,11 @@ def starting_weights(family, layers=None):
     return kept
 
 
-def has_no_gradient(name, names):
-    """Softmax ignores these. Their gradient is rounding noise, which Adam amplifies."""
-    last = max(int(other.split(".layer.")[1].split(".")[0]) for other in names if ".layer." in other)
-    last_shifts = (f".{last}.output.LayerNorm.bias", f".{last}.output_layer_norm.bias")
-    return name.endswith(("key.bias", "k_lin.bias", "qa_outputs.bias", *last_shifts))
+def noisy_endings(names, span_loss):
+    """Softmax ignores these biases. Their gradient is rounding noise, which Adam amplifies."""
+    last = max(int(name.split(".layer.")[1].split(".")[0]) for name in names if ".layer." in name)
+    before_logits = ("qa_outputs.bias", f".{last}.output.LayerNorm.bias", f".{last}.output_layer_norm.bias")
+    return ("key.bias", "k_lin.bias", *(before_logits if span_loss else ()))
 
 
 class Recording:
@@ -113,11 +113,11 @@ class Recording:
                 bound = {"learning_rate": 1e-6 * value, "grad_norm": 1e-4 * value}.get(key, 1e-4)
                 assert abs(line[key] - value) <= bound, f"step {line['step']}: {key} is {line[key]}, not {value}"
 
-    def check_weights(self, output):
+    def check_weights(self, output, span_loss=True):
         before, after = starting_weights(self.model, self.settings.get("layers")), read_weights(output)
         assert sorted(after) == sorted(before) == sorted(self.changes)
         for name, expected in self.changes.items():
-            if not has_no_gradient(name, after):
+            if not name.endswith(noisy_endings(after, span_loss)):
                 change = (after[name].astype(np.float64) - before[name]).ravel()
                 error, size = np.linalg.norm(change - expected), np.linalg.norm(expected)
                 assert error <= 1e-3 * size, f"{name} moved by {size}, and is off by {error}"

@@ -65,15 +65,16 @@ def make_windows(folder, questions=None, length=MAX_SEQ_LENGTH, overlap=DOC_OVER
             stride=overlap,
             return_overflowing_tokens=True,
         )
-        for encoding in batch.encodings:
-            windows.append(Window(encoding.ids, encoding.type_ids, *label(encoding, question["answers"][0])))
+        for i, encoding in enumerate(batch.encodings):
+            types = batch["token_type_ids"][i] if "token_type_ids" in batch else [0] * len(encoding)
+            windows.append(Window(encoding.ids, types, *label(encoding, question["answers"][0])))
     return windows
 
 
 def run(model, window, **options):
     """One window alone, so that nothing is padded."""
     inputs = {"input_ids": torch.tensor([window.ids])}
-    if getattr(model.config, "type_vocab_size", 0) > 1:
+    if hasattr(model.config, "type_vocab_size"):
         inputs["token_type_ids"] = torch.tensor([window.types])
     positions = {"start_positions": torch.tensor([window.start]), "end_positions": torch.tensor([window.end])}
     return model(**inputs, **positions, **options)

@@ -22,7 +22,7 @@ def load_whole(folder):
     model, report = transformers.AutoModelForQuestionAnswering.from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report
     assert model.dtype == torch.float32
-    return model.eval(), transformers.AutoTokenizer.from_pretrained(folder).backend_tokenizer
+    return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
 
 
 def context_ranges(length, room, settings):
@@ -41,9 +41,13 @@ def with_most_context(ranges, token):
 
 
 def answer(model, tokenizer, question, context, settings):
-    asked, read = (tokenizer.encode(text, add_special_tokens=False) for text in (question, context))
+    backend = tokenizer.backend_tokenizer
+    backend.no_truncation()
+    backend.no_padding()
+    asked, read = (backend.encode(text, add_special_tokens=False) for text in (question, context))
     asked.truncate(settings["max_query_length"])
-    pair = tokenizer.post_process(asked, read)
+    pair = backend.post_process(asked, read)
+    pair_types = pair.type_ids if "token_type_ids" in tokenizer.model_input_names else [0] * len(pair)
     places = [i for i, sequence in enumerate(pair.sequence_ids) if sequence == 1]
     first, room = places[0], settings["max_seq_length"] - (len(pair) - len(places))
     offsets = pair.offsets[first : first + len(places)]
@@ -52,7 +56,7 @@ def answer(model, tokenizer, question, context, settings):
     candidates, null_scores = [], []
     for span in ranges:
         chosen = [*range(first), *(first + token for token in span), *range(places[-1] + 1, len(pair))]
-        ids, types = ([values[i] for i in chosen] for values in (pair.ids, pair.type_ids))
+        ids, types = ([values[i] for i in chosen] for values in (pair.ids, pair_types))
         output = run(model, Window(ids, types, 0, 0))
         logits = output.start_logits[0], output.end_logits[0]
         null_scores.append(float(logits[0][0] + logits[1][0]))
@@ -74,8 +78,6 @@ def answer(model, tokenizer, question, context, settings):
 @torch.no_grad()
 def compare(folder, data, predictions_path):
     model, tokenizer = load_whole(folder)
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
     predictions = json.loads(Path(predictions_path).read_text(encoding="utf-8"))
     asked = [(question, context) for question, context in read_questions(data) if str(question["id"]) in predictions]
     same = 0

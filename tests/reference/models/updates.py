@@ -52,10 +52,17 @@ def depth(name, layers):
     return layers - int(layer[1]) if layer else layers + 1 if "embeddings" in name else 0
 
 
+def transformers_schedule(settings):
+    steps = settings["max_steps"]
+    warmup = settings["warmup_steps"] if "warmup_steps" in settings else math.ceil(settings["warmup_ratio"] * steps)
+    kind = settings["lr_schedule"].replace("constant", "constant_with_warmup")
+    return lambda optimizer: transformers.get_scheduler(kind, optimizer, warmup, steps)
+
+
 class Trainer:
     """One stage: an optimizer and its schedule, from their start."""
 
-    def __init__(self, parameters, layers, settings, learning_rate, steps):
+    def __init__(self, parameters, layers, settings, learning_rate, make_schedule):
         self.parameters = parameters
         self.settings = settings
         groups = [
@@ -68,9 +75,7 @@ class Trainer:
         ]
         betas = settings["adam_beta1"], settings["adam_beta2"]
         self.optimizer = torch.optim.AdamW(groups, betas=betas, eps=settings["adam_epsilon"])
-        warmup = settings["warmup_steps"] if "warmup_steps" in settings else math.ceil(settings["warmup_ratio"] * steps)
-        kind = settings["lr_schedule"].replace("constant", "constant_with_warmup")
-        self.schedule = transformers.get_scheduler(kind, self.optimizer, warmup, steps)
+        self.schedule = make_schedule(self.optimizer)
 
     def update(self, loss):
         """Returns what the program logs for the step."""
@@ -81,6 +86,11 @@ class Trainer:
         self.schedule.step()
         self.optimizer.zero_grad()
         return logged
+
+
+def ordinary_trainer(model, settings):
+    parameters, layers = dict(model.named_parameters()), model.config.num_hidden_layers
+    return Trainer(parameters, layers, settings, settings["learning_rate"], transformers_schedule(settings))
 
 
 def batches(windows, size, steps):
@@ -110,11 +120,10 @@ def write_case(case, family, changed):
     if "layers" in settings:
         keep_layers(model, settings["layers"])
     before = snapshot(model)
-    layers, steps = model.config.num_hidden_layers, settings["max_steps"]
-    trainer = Trainer(dict(model.named_parameters()), layers, settings, settings["learning_rate"], steps)
+    trainer = ordinary_trainer(model, settings)
     log = [
         trainer.update(sum(run(model, window).loss for window in batch) / len(batch))
-        for batch in batches(make_windows(MODELS / family), settings["batch_size"], steps)
+        for batch in batches(make_windows(MODELS / family), settings["batch_size"], settings["max_steps"])
     ]
     print(case, "gradient norms:", " ".join(f"{line['grad_norm']:.1f}" for line in log))
     save_case(case, {"model": family, "settings": settings, "log": log}, before, snapshot(model))
