@@ -48,11 +48,9 @@ static void put_ascii(AlignedBuffer *buffer, const char *source, size_t begin, s
     reserve(buffer, length);
     memcpy(buffer->bytes + buffer->length, source + begin, length);
     Span *spans = buffer->spans + buffer->length;
-#pragma omp simd
-    for (size_t i = 0; i < length; i++) {
-        spans[i].start = (uint32_t)begin + (uint32_t)i;
-        spans[i].end = (uint32_t)begin + (uint32_t)i + 1;
-    }
+    for (size_t block = 0; block < length; block += VECTOR_BLOCK)
+        for (uint32_t i = 0, at = (uint32_t)(begin + block); i < VECTOR_BLOCK; i++)
+            spans[block + i] = (Span){at + i, at + i + 1};
     buffer->length += length;
 }
 

@@ -19,6 +19,9 @@ typedef struct {
 
 enum { READ_AHEAD = 32 };
 
+/* Compilers vectorise a loop of fixed length, so a buffer is written in blocks that may pass its end. */
+enum { VECTOR_BLOCK = 16 };
+
 /* Zeroed, it is empty. */
 typedef struct {
     char *bytes;

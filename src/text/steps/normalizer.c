@@ -246,13 +246,14 @@ static inline void rewrite_chars(CharRule *rule, Aligned text, AlignedBuffer *ou
 }
 
 static void lower_ascii(char *bytes, size_t length) {
-#pragma omp simd
-    for (size_t i = 0; i < length; i++)
-        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] + ('a' - 'A') : bytes[i]);
+    for (char *block = bytes; block < bytes + length; block += VECTOR_BLOCK)
+        for (int i = 0; i < VECTOR_BLOCK; i++)
+            block[i] = (char)(block[i] >= 'A' && block[i] <= 'Z' ? block[i] + ('a' - 'A') : block[i]);
 }
 
 /* ---- The other steps ---- */
 
+/* As in Hugging Face's, the content stands for the last character of the match. */
 static void replace(const Step *step, Aligned text, AlignedBuffer *out) {
     size_t pattern_length = strlen(step->pattern), at = 0;
     for (const char *found;
@@ -261,7 +262,7 @@ static void replace(const Step *step, Aligned text, AlignedBuffer *out) {
         while (step->action == REPLACE_SPACE_RUNS && end < text.length && text.bytes[end] == ' ')
             end++;
         aligned_copy(out, text, at, begin);
-        aligned_put(out, step->content, strlen(step->content), aligned_span(text, begin, end));
+        aligned_put(out, step->content, strlen(step->content), text.spans[end - 1]);
         at = end;
     }
     aligned_copy(out, text, at, text.length);
