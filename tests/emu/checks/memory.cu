@@ -1,6 +1,8 @@
 /* Device memory, and who may touch it. */
 #include "checks.cuh"
 
+#include <string>
+
 EXPOSED(new_memory_is_poison) {
     float *values = device_array<float>(3 << 20);
     if (!wrong)
@@ -9,10 +11,21 @@ EXPOSED(new_memory_is_poison) {
 }
 
 EXPOSED(freed_memory_is_poison_again) {
-    ok(cudaFree(to_device(std::vector<float>(5000))));
-    float *values = wrong ? device_array<float>(5000) : to_device(std::vector<float>(5000));
-    std::vector<float> seen = to_host(values, 5000);
-    expect(!isnan(seen[0]) || !isnan(seen[2500]) || !isnan(seen[4999]));
+    constexpr size_t COUNT = 100001;
+    ok(cudaFree(to_device(std::vector<float>(COUNT))));
+    float *values = wrong ? device_array<float>(COUNT) : to_device(std::vector<float>(COUNT));
+    std::vector<float> seen = to_host(values, COUNT);
+    expect(!isnan(seen[0]) || !isnan(seen[COUNT / 2]) || !isnan(seen.back()));
+}
+
+/* A large fill changes mappings, not bytes. */
+EXPOSED(fill_covers_exactly_its_range) {
+    constexpr size_t COUNT = 5 << 20;
+    char *bytes = device_array<char>(COUNT);
+    ok(cudaMemset(bytes, 1, COUNT));
+    ok(cudaMemset(bytes + 3, 2, COUNT - 6 - wrong));
+    std::string expected = "\1\1\1" + std::string(COUNT - 6, 2) + "\1\1\1";
+    expect(memcmp(to_host(bytes, COUNT).data(), expected.data(), COUNT) == 0);
 }
 
 REFUSED(host_reads_device_memory, "the host touched memory of GPU 0") {

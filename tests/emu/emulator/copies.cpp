@@ -71,7 +71,8 @@ cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t handl
     require_device_memory(call.name, call.gpu(), to, bytes);
     call.gpu().counts.fills++;
     call.gpu().counts.filled_bytes += bytes;
-    enqueue(call, stream, {[=] { memset(to, byte, bytes); }, nullptr, call.name});
+    enqueue(call, stream,
+            {[=] { fill_device_memory(to, bytes, uint16_t(uint8_t(byte) * 0x101)); }, nullptr, call.name});
     return cudaSuccess;
 }
 

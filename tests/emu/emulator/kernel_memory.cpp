@@ -129,7 +129,7 @@ void require_shared(const void *address, size_t bytes, Site site) {
         refuse_thread(site, "made a shared access outside every shared array");
 }
 
-void check_shared(const void *address, size_t bytes, Site site) {
+__attribute__((flatten)) void check_shared(const void *address, size_t bytes, Site site) {
     require_shared(address, bytes, site);
     if (counts_accesses)
         record_access(Space::SHARED, __builtin_return_address(0), address, bytes);

@@ -152,6 +152,7 @@ void wait_until(Call &call, const std::function<bool()> &done);
 /* memory.cpp */
 constexpr uint16_t POISON = 0x7fdb; /* NaN in all three float formats, and a wild index */
 void poison(void *memory, size_t bytes);
+void fill_device_memory(void *memory, size_t bytes, uint16_t pattern); /* which must be exposed */
 void expose(Gpu *gpu); /* makes this GPU's memory, and no other's, accessible; null for none */
 void check_guards(const Gpu &gpu);
 Gpu *owner_of(const void *pointer);

@@ -15,6 +15,7 @@ namespace emu {
 namespace {
 
 constexpr size_t ALIGNMENT = 256, GUARD_BYTES = 256, CHUNK_BYTES = 4 << 20;
+constexpr size_t LAZY_BYTES = 256 << 10; /* from here on, mapping a pattern is cheaper than writing it */
 
 Gpu *exposed = nullptr;
 
@@ -31,37 +32,55 @@ size_t arena_bytes() {
     return round_up(2 * machine().memory_bytes + (64 << 20), CHUNK_BYTES);
 }
 
-struct PoisonChunk {
-    int file;
-    const char *bytes;
-};
+void write_pattern(void *memory, size_t bytes, uint16_t pattern) {
+    auto *at = static_cast<unsigned char *>(memory), *end = at + bytes;
+    typedef uint16_t Line __attribute__((vector_size(16), may_alias));
+    for (; at < end && reinterpret_cast<uintptr_t>(at) % sizeof(Line); at++)
+        *at = uint8_t(pattern >> reinterpret_cast<uintptr_t>(at) % 2 * 8);
+    for (; at + sizeof(Line) <= end; at += sizeof(Line))
+        *reinterpret_cast<Line *>(at) = Line{} + pattern;
+    for (; at < end; at++)
+        *at = uint8_t(pattern >> reinterpret_cast<uintptr_t>(at) % 2 * 8);
+}
 
-const PoisonChunk &poison_chunk() {
-    static const PoisonChunk chunk = [] {
-        int file = memfd_create("poison", MFD_CLOEXEC);
-        require_success(file >= 0 && ftruncate(file, CHUNK_BYTES) == 0, "memfd_create");
-        void *bytes = mmap(nullptr, CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
-        require_success(bytes != MAP_FAILED, "mmap");
-        poison(bytes, CHUNK_BYTES);
-        return PoisonChunk{file, static_cast<char *>(bytes)};
-    }();
-    return chunk;
+int pattern_file(uint16_t pattern) {
+    static auto &files = *new std::map<uint16_t, int>;
+    auto [entry, is_new] = files.try_emplace(pattern);
+    if (is_new) {
+        entry->second = memfd_create("pattern", MFD_CLOEXEC);
+        require_success(entry->second >= 0, "memfd_create");
+        std::vector<uint16_t> piece(LAZY_BYTES / sizeof pattern, pattern);
+        for (size_t written = 0; written < CHUNK_BYTES; written += LAZY_BYTES)
+            require_success(write(entry->second, piece.data(), LAZY_BYTES) == ssize_t(LAZY_BYTES), "write");
+    }
+    return entry->second;
+}
+
+/* A page's place in the file follows from its address, so that neighbouring mappings join again. */
+void map_pattern(char *start, size_t bytes, uint16_t pattern, int protection) {
+    for (char *end = start + bytes; start < end; start += bytes) {
+        size_t offset = reinterpret_cast<uintptr_t>(start) % CHUNK_BYTES;
+        bytes = std::min(CHUNK_BYTES - offset, size_t(end - start));
+        require_success(mmap(start, bytes, protection, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+                             pattern_file(pattern), off_t(offset)) != MAP_FAILED,
+                        "mmap");
+    }
+}
+
+char *reserve_addresses(size_t bytes) {
+    void *start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    require_success(start != MAP_FAILED, "mmap");
+    return static_cast<char *>(start);
 }
 
 void map_up_to(Gpu &gpu, const char *end) {
     for (; gpu.arena + gpu.mapped_bytes < end; gpu.mapped_bytes += CHUNK_BYTES)
-        require_success(mmap(gpu.arena + gpu.mapped_bytes, CHUNK_BYTES, PROT_NONE,
-                             MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, poison_chunk().file, 0) != MAP_FAILED,
-                        "mmap");
+        map_pattern(gpu.arena + gpu.mapped_bytes, CHUNK_BYTES, POISON, PROT_NONE);
 }
 
 char *place(Gpu &gpu, size_t bytes) {
-    if (!gpu.arena) {
-        void *arena =
-            mmap(nullptr, arena_bytes(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        require_success(arena != MAP_FAILED, "mmap");
-        gpu.arena = static_cast<char *>(arena);
-    }
+    if (!gpu.arena)
+        gpu.arena = reserve_addresses(arena_bytes());
     size_t span = round_up(bytes, ALIGNMENT) + GUARD_BYTES;
     char *start = gpu.arena + GUARD_BYTES;
     for (auto [taken, taken_bytes] : gpu.allocations) {
@@ -75,21 +94,28 @@ char *place(Gpu &gpu, size_t bytes) {
     return start;
 }
 
-/* Whole pages go back to the file's poison; only the two ends are written. */
-void wipe(Gpu &gpu, char *start, size_t bytes) {
-    size_t page = size_t(sysconf(_SC_PAGESIZE));
-    size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(start) % page);
-    size_t middle = (bytes - head) / page * page;
-    expose(&gpu);
-    poison(start, head);
-    if (middle)
-        require_success(madvise(start + head, middle, MADV_DONTNEED) == 0, "madvise");
-    poison(start + head + middle, bytes - head - middle);
-    expose(nullptr);
+bool is_poison(const char *start, size_t bytes) {
+    static const auto &sample = *new std::vector<uint16_t>(GUARD_BYTES, POISON);
+    const char *expected = reinterpret_cast<const char *>(sample.data());
+    return memcmp(start, expected + reinterpret_cast<uintptr_t>(start) % 2, bytes) == 0;
 }
 
-bool is_poison(const char *start, size_t bytes) {
-    return memcmp(start, poison_chunk().bytes + reinterpret_cast<uintptr_t>(start) % 2, bytes) == 0;
+/* Small blocks come from the heap, where AddressSanitizer watches their ends. */
+char *take_pinned(size_t bytes) {
+    void *memory = nullptr;
+    if (bytes >= CHUNK_BYTES / 4)
+        map_pattern(static_cast<char *>(memory = reserve_addresses(bytes)), bytes, POISON,
+                    PROT_READ | PROT_WRITE);
+    else if (posix_memalign(&memory, ALIGNMENT, bytes) == 0)
+        poison(memory, bytes);
+    return static_cast<char *>(memory);
+}
+
+void release_pinned(char *memory, size_t bytes) {
+    if (bytes >= CHUNK_BYTES / 4)
+        require_success(munmap(memory, bytes) == 0, "munmap");
+    else
+        free(memory);
 }
 
 /* Counts a request to the driver, and is false for the one that EMU_FAIL names. */
@@ -108,14 +134,18 @@ void finish_before_free(Call &call, Gpu &gpu) {
 } // namespace
 
 void poison(void *memory, size_t bytes) {
-    auto *at = static_cast<unsigned char *>(memory), *end = at + bytes;
-    typedef uint16_t Line __attribute__((vector_size(16), may_alias));
-    for (; at < end && reinterpret_cast<uintptr_t>(at) % sizeof(Line); at++)
-        *at = uint8_t(POISON >> reinterpret_cast<uintptr_t>(at) % 2 * 8);
-    for (; at + sizeof(Line) <= end; at += sizeof(Line))
-        *reinterpret_cast<Line *>(at) = Line{} + POISON;
-    for (; at < end; at++)
-        *at = uint8_t(POISON >> reinterpret_cast<uintptr_t>(at) % 2 * 8);
+    write_pattern(memory, bytes, POISON);
+}
+
+void fill_device_memory(void *memory, size_t bytes, uint16_t pattern) {
+    if (bytes < LAZY_BYTES)
+        return write_pattern(memory, bytes, pattern);
+    char *start = static_cast<char *>(memory);
+    size_t page = size_t(sysconf(_SC_PAGESIZE));
+    size_t head = -reinterpret_cast<uintptr_t>(start) % page, middle = (bytes - head) / page * page;
+    write_pattern(start, head, pattern);
+    map_pattern(start + head, middle, pattern, PROT_READ | PROT_WRITE);
+    write_pattern(start + head + middle, bytes - head - middle, pattern);
 }
 
 void expose(Gpu *gpu) {
@@ -194,7 +224,9 @@ cudaError_t cudaFree(void *memory) {
     auto block = gpu.allocations.find(static_cast<char *>(memory));
     if (block == gpu.allocations.end())
         refuse("cudaFree: the pointer is not the start of a live allocation");
-    wipe(gpu, block->first, block->second);
+    expose(&gpu);
+    fill_device_memory(block->first, block->second, POISON);
+    expose(nullptr);
     gpu.used_bytes -= round_up(block->second, ALIGNMENT);
     gpu.allocations.erase(block);
     return cudaSuccess;
@@ -203,10 +235,11 @@ cudaError_t cudaFree(void *memory) {
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned /*flags*/) {
     Call call{"cudaHostAlloc"};
     constexpr size_t MOST_PINNED_BYTES = size_t(16) << 30;
-    if (!driver_grants(call) || bytes > MOST_PINNED_BYTES || posix_memalign(memory, ALIGNMENT, bytes) != 0)
+    char *start = driver_grants(call) && bytes <= MOST_PINNED_BYTES ? take_pinned(bytes) : nullptr;
+    if (!start)
         return call.fail(cudaErrorMemoryAllocation);
-    poison(*memory, bytes);
-    machine().pinned[static_cast<char *>(*memory)] = bytes;
+    machine().pinned[start] = bytes;
+    *memory = start;
     return cudaSuccess;
 }
 
@@ -219,9 +252,11 @@ cudaError_t cudaFreeHost(void *memory) {
     if (!memory)
         return cudaSuccess;
     finish_before_free(call, call.gpu());
-    if (machine().pinned.erase(static_cast<char *>(memory)) == 0)
+    auto block = machine().pinned.find(static_cast<char *>(memory));
+    if (block == machine().pinned.end())
         refuse("cudaFreeHost: the pointer is not the start of a live pinned allocation");
-    free(memory);
+    release_pinned(block->first, block->second);
+    machine().pinned.erase(block);
     return cudaSuccess;
 }
 
