@@ -1,0 +1,109 @@
+"""A GPU that stalls, fails or computes wrongly ends the run with its number, and spoils nothing."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from training import Run, assert_close, job, train
+
+QUICK = ("--max-steps", 3, "--layers", 1, "--self-check", "false")
+
+# With one layer a step has four collectives. Warm-up, an evaluation and a save each have one.
+PHASES = {
+    "during warm-up": (1, None),
+    "during training": (6, 2),
+    "during evaluation": (10, 2),
+    "while saving": (11, 2),
+}
+
+
+@pytest.mark.parametrize("gpu", [0, 2])
+@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("kind", ["stall", "hang", "error"])
+def test_a_failing_gpu_is_named(emulated, kind, phase, gpu):
+    collective, step = PHASES[phase]
+    arguments = job(emulated, "run", *QUICK, "--eval-steps", 2, "--save-steps", 2, "--timeout", 1.5, dev=True)
+    outcome = emulated(*arguments, status=1, env={"EMU_GPUS": 3, "EMU_FAIL": f"{kind}:{gpu}:{collective}"})
+    line = outcome.stderr.splitlines()[-1]
+    assert line.startswith(f"squadtrain: {phase}: GPU {gpu} {'failed' if kind == 'error' else 'made no progress'}")
+    assert step is None or f"at step {step}" in line
+    assert ("a reduce-scatter" if phase == "during training" else "an all-reduce") in line
+    assert not (emulated.folder / "run" / "model.safetensors").exists()
+
+
+def test_ctrl_c_works_during_a_hang(emulated, tmp_path):
+    arguments = job(emulated, "run", *QUICK, "--timeout", 10**5)
+    with emulated.start(*arguments, env={"EMU_GPUS": 2, "EMU_FAIL": "hang:1:10"}) as process:
+        log = tmp_path / "run" / "metrics.jsonl"
+        while process.poll() is None and not (log.exists() and log.read_text()):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        stderr = process.communicate(timeout=600)[1]
+    assert process.returncode == 128 + signal.SIGINT and "GPU 1 made no progress" in stderr
+
+
+def test_slow_host_work_does_not_trip_the_timeout(emulated, tmp_path):
+    """The checkpoint's temporary name is a pipe that nobody reads for a while, as a stalled disk would be."""
+    arguments = job(emulated, "run", *QUICK, "--timeout", 1.5, "--save-steps", 1)
+    run = train(emulated, "run", *QUICK, "--save-steps", 1, env={"EMU_GPUS": 2})
+    for path in (*run.checkpoints, run.path / "summary.json"):
+        path.unlink()
+    pipe = run.path / "checkpoints" / "step-00000001.ckpt.partial"
+    os.mkfifo(pipe)
+    with emulated.start(*arguments, env={"EMU_GPUS": 2}) as process:
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(timeout=5)
+        assert pipe.read_bytes().startswith(b"SQTRAIN")
+        stderr = process.communicate()[1]
+    assert "cannot write" in stderr and "no progress" not in stderr  # a pipe cannot be synced
+
+
+@pytest.mark.parametrize(("kind", "fewest"), [("alloc", 30), ("copy", 20)])
+def test_each_failed_device_call_gives_a_clear_error(emulated, tmp_path, kind, fewest):
+    arguments = job(emulated, "run", *QUICK, "--max-steps", 1, "--batch-size", 1, "--max-tokens", 40)
+    for call in itertools.count(1):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        outcome = emulated(*arguments, status=None, env={"EMU_FAIL": f"{kind}:0:{call}"})
+        if outcome.status == 0:
+            break
+        line = outcome.stderr.splitlines()[-1]
+        assert outcome.status in (1, 2) and line.startswith("squadtrain: ") and "GPU 0" in line, outcome.stderr
+    assert call > fewest
+
+
+def test_too_little_memory_is_found_before_the_first_step(emulated, tmp_path):
+    line = emulated.refuses(*job(emulated, "run", *QUICK, "--max-tokens", 200_000), env={"EMU_MEMORY": 80})
+    assert "needs" in line and "MiB are free" in line and "Lower max_tokens" in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_auto_max_tokens_fits_the_memory(emulated):
+    def chosen(megabytes):
+        flags = (*QUICK, "--max-steps", 1, "--batch-size", 2000)
+        run = train(emulated, f"run-{megabytes}", *flags, env={"EMU_MEMORY": megabytes})
+        return json.loads(run.checkpoints[0].read_bytes()[24:].split(b"\n}")[0] + b"}")["max_tokens"]
+
+    assert chosen(56) < chosen(4096)
+
+
+def test_the_self_check_falls_back_from_wrong_tensor_core_attention(emulated, squadtrain, tmp_path):
+    reference = train(squadtrain, "reference", "--max-steps", 3)
+    outcome = emulated(*job(emulated, "run", "--max-steps", 3), env={"EMU_FAIL": "wrong:0:attention_keys_kernel"})
+    assert "plain kernel" in outcome.stderr
+    assert_close(Run(tmp_path / "run").column("loss"), reference.column("loss"), 2e-2)
+
+
+@pytest.mark.parametrize("kernel", ["adamw", "norm"])
+def test_the_self_check_stops_any_other_wrong_kernel(emulated, tmp_path, kernel):
+    outcome = emulated(*job(emulated, "run"), status=1, env={"EMU_GPUS": 2, "EMU_FAIL": f"wrong:1:{kernel}"})
+    assert "GPU 1 failed its self-check" in outcome.stderr and not (tmp_path / "run").exists()
+
+
+def test_replicas_that_drift_apart_save_nothing(emulated, tmp_path):
+    outcome = emulated(*job(emulated, "run", *QUICK), status=1, env={"EMU_GPUS": 2, "EMU_FAIL": "wrong:1:adamw_words"})
+    assert "replica 1 differ" in outcome.stderr and not Run(tmp_path / "run").checkpoints

@@ -1,0 +1,234 @@
+"""Stopping and resuming, and who may use a run's folder."""
+
+import json
+import random
+import shutil
+import signal
+import struct
+import time
+
+import pytest
+from training import MODELS, Run, assert_close, assert_identical, assert_same_training, job, train, tree, write_questions
+
+LONG = ("--max-steps", 300, "--eval-steps", 40, "--warmup-steps", 30)
+
+
+def await_lines(process, run, count):
+    log = run.path / "metrics.jsonl"
+    while process.poll() is None and not (log.exists() and log.read_bytes().count(b"\n") >= count):
+        time.sleep(0.001)
+
+
+def stop_after(program, arguments, lines, number, **options):
+    with program.start(*arguments, **options) as process:
+        await_lines(process, Run(program.folder / "run"), lines)
+        process.send_signal(number)
+        stderr = process.communicate()[1]
+    return process.returncode, stderr
+
+
+def roll_back(run):
+    """Leaves a finished run as a kill before its last checkpoint would have."""
+    for path in (run.checkpoints[-1], run.path / "summary.json", run.path / "model.safetensors"):
+        path.unlink()
+
+
+@pytest.mark.parametrize("length", [LONG, ("--epochs", 40, "--warmup-steps", 30)])
+def test_kills_at_seeded_moments_change_nothing(squadtrain, tmp_path, length):
+    flags = (*length, "--save-steps", 7, "--keep-best")
+    reference = train(squadtrain, "reference", *flags, dev=True)
+    arguments = job(squadtrain, "run", *flags, dev=True)
+    moments = sorted(random.Random(1).sample(range(len(reference.lines) * 2 // 3), 6))
+    statuses = [stop_after(squadtrain, arguments, lines, signal.SIGKILL)[0] for lines in moments]
+    assert -signal.SIGKILL in statuses
+    squadtrain(*arguments)
+    assert_identical(Run(tmp_path / "run"), reference)
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_at_the_next_step(squadtrain, tmp_path, number):
+    arguments = job(squadtrain, "run", "--max-steps", 10**6, "--device", "cpu", "-g", 2)
+    run = Run(tmp_path / "run")
+    status, stderr = stop_after(squadtrain, arguments, 5, number)
+    step = run.steps_with("loss")[-1]
+    assert status == 128 + number and f"saved at step {step}." in stderr
+    assert [path.name for path in run.checkpoints] == [f"step-{step:08}.ckpt"]
+    status, stderr = stop_after(squadtrain, arguments, step + 5, number)
+    assert f"Resuming after step {step}." in stderr
+    assert run.steps_with("loss") == list(range(1, len(run.lines) + 1))
+
+
+def test_an_evaluation_that_a_signal_cuts_short_is_made_up(squadtrain, tmp_path):
+    job(squadtrain)
+    write_questions(tmp_path / "dev.jsonl", count=3000, seed=1)
+    flags = ("--max-steps", 4, "--eval-steps", 2, "--keep-best")
+    reference = train(squadtrain, "reference", *flags, dev=True)
+    arguments = job(squadtrain, "run", *flags, dev=True)
+    stop_after(squadtrain, arguments, 2, signal.SIGTERM)
+    squadtrain(*arguments)
+    assert_identical(Run(tmp_path / "run"), reference)
+
+
+def test_a_second_signal_exits_at_once(emulated):
+    arguments = job(emulated, "run", *LONG, "--self-check", "false")
+    with emulated.start(*arguments, env={"EMU_GPUS": 2, "EMU_FAIL": "stall:1:20"}) as process:
+        while process.poll() is None and not (emulated.folder / "run" / "metrics.jsonl").exists():
+            time.sleep(0.01)
+        await_lines(process, Run(emulated.folder / "run"), 2)
+        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
+        stderr = process.communicate()[1]
+    assert process.returncode in (128 + signal.SIGINT, 128 + signal.SIGTERM) and "stopped by" not in stderr
+
+
+def test_a_run_resumes_on_other_devices(squadtrain, emulated):
+    flags = ("--max-steps", 8, "--save-steps", 5)
+    on_gpus = ("--precision", "fp32", "--self-check", "false")
+    reference = train(squadtrain, "reference", *flags)
+    run = train(emulated, "run", *flags, *on_gpus, env={"EMU_GPUS": 3})
+    for program, extra in ((squadtrain, ("--device", "cpu", "-g", 2)), (emulated, on_gpus)):
+        roll_back(run)
+        assert "Resuming after step 5." in program(*job(program, "run", *flags, *extra)).stderr
+        assert_same_training(run, reference)
+
+
+@pytest.mark.parametrize("architecture", [90, 75])
+def test_a_16_bit_run_resumes_with_the_same_bytes(emulated, tmp_path, architecture):
+    flags, env = ("--max-steps", 7, "--save-steps", 5, "--self-check", "false"), {"EMU_GPUS": 2, "EMU_ARCH": architecture}
+    reference = train(emulated, "reference", *flags, env=env)
+    run = Run(shutil.copytree(reference.path, tmp_path / "run"))
+    roll_back(run)
+    assert "Resuming" in emulated(*job(emulated, "run", *flags), env=env).stderr
+    assert_identical(run, reference)
+
+
+DAMAGES = {
+    "a flipped bit": lambda data: data[:-100] + bytes([data[-100] ^ 1]) + data[-99:],
+    "cut short": lambda data: data[: len(data) // 2],
+    "emptied": lambda _: b"",
+    "a changed header": lambda data: data.replace(b'"step": 6', b'"step": 7'),
+    "a damaged version": lambda data: data[:8] + b"\x09" + data[9:],
+}
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(squadtrain, tmp_path, damage):
+    flags = ("--max-steps", 6, "--save-steps", 4)
+    reference = train(squadtrain, "reference", *flags)
+    run = Run(shutil.copytree(reference.path, tmp_path / "run"))
+    (run.path / "summary.json").unlink()
+    run.checkpoints[-1].write_bytes(DAMAGES[damage](run.checkpoints[-1].read_bytes()))
+    stderr = squadtrain(*job(squadtrain, "run", *flags)).stderr
+    assert "step-00000006.ckpt is damaged" in stderr and "Resuming after step 4." in stderr
+    assert_identical(run, reference)
+
+
+def test_a_checkpoint_of_a_later_release_is_left_alone(squadtrain):
+    run = train(squadtrain, "run", "--max-steps", 2)
+    (run.path / "summary.json").unlink()
+    data = run.checkpoints[0].read_bytes()
+    run.checkpoints[0].write_bytes(data[:8] + struct.pack("<II", 99, 0xFFFFFFFF - 99) + data[16:])
+    before = tree(run.path)
+    assert "format version 99" in squadtrain.refuses(*job(squadtrain, "run", "--max-steps", 2))
+    assert tree(run.path) == before
+
+
+def test_a_stored_run_of_each_format_version_resumes(squadtrain, fixtures, tmp_path):
+    stored = sorted((fixtures / "checkpoints").glob("version-*"))
+    written = struct.unpack_from("<I", train(squadtrain, "new", "--max-steps", 1).checkpoints[0].read_bytes(), 8)[0]
+    assert [folder.name for folder in stored] == [f"version-{number}" for number in range(1, written + 1)]
+    for folder in stored:
+        copy = shutil.copytree(folder, tmp_path / folder.name)
+        assert "Resuming after step 3." in squadtrain("run/run.ini", cwd=copy).stderr
+        assert_close(Run(copy / "run").column("loss"), json.loads((folder / "losses.json").read_text()), 1e-4)
+
+
+def test_a_finished_run_prints_its_summary(squadtrain):
+    run = train(squadtrain, "run", "--max-steps", 2)
+    shutil.rmtree(run.path / "checkpoints")
+    before = tree(run.path)
+    other_machine = ("--device", "cpu", "-g", 2, "--max-tokens", 50, "--log-steps", 7)
+    assert squadtrain(*job(squadtrain, "run", "--max-steps", 2, *other_machine)).result == run.summary
+    assert tree(run.path) == before
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_change_is_refused_by_name(squadtrain, tmp_path, finished):
+    model = shutil.copytree(MODELS / "bert", tmp_path / "model")
+    run = train(squadtrain, "run", "--max-steps", 4, "--save-steps", 2, dev=True, model=model)
+    if not finished:
+        roll_back(run)
+    before = tree(run.path)
+
+    def refusal(*flags):
+        return squadtrain.refuses(*job(squadtrain, "run", "--max-steps", 4, *flags, dev=True, model=model))
+
+    assert "seed was 42 and is now 1" in refusal("--seed", 1)
+    write_questions(tmp_path / "dev.jsonl", seed=5)
+    assert "dev_file" in refusal() and "train_file" not in refusal()
+    write_questions(tmp_path / "train.jsonl", seed=6)
+    assert "train_file" in refusal() and "model_files" not in refusal()
+    weights = (model / "model.safetensors").read_bytes()
+    (model / "model.safetensors").write_bytes(weights[:-4] + struct.pack("<f", 0.5))
+    assert "model_files" in refusal()
+    assert tree(run.path) == before
+
+
+def test_two_runs_cannot_share_a_folder(squadtrain, tmp_path):
+    arguments = job(squadtrain, "run", "--max-steps", 10**6)
+    with squadtrain.start(*arguments) as first:
+        try:
+            await_lines(first, Run(tmp_path / "run"), 1)
+            assert "another run is using" in squadtrain.refuses(*arguments)
+            assert "another run is using" in squadtrain.refuses(*arguments, "--overwrite")
+        finally:
+            first.kill()
+
+
+def test_overwrite_removes_only_what_a_run_wrote(squadtrain):
+    run = train(squadtrain, "run", "--max-steps", 9, "--teacher", MODELS / "bert", "--backbone-epochs", 0.2, dev=True)
+    own = [run.path / "notes.txt", run.path / "checkpoints" / "mine.bin", run.path / "events.out.tfevents.1.other"]
+    for path in own:
+        path.write_text("mine")
+    train(squadtrain, "run", "--max-steps", 2, "--overwrite")
+    assert all(path.read_text() == "mine" for path in own)
+    assert not (run.path / "predictions.json").exists() and not (run.path / "backbone").exists()
+    assert run.steps_with("loss") == [1, 2] and len(run.checkpoints) == 1
+
+
+def test_overwrite_never_removes_what_it_is_about_to_load(squadtrain, tmp_path):
+    flags = ("--max-steps", 1, "--teacher", MODELS / "bert", "--backbone-epochs", 0.2)
+    run = train(squadtrain, "run", *flags, "--dev-fraction", 0.25)
+    (tmp_path / "link").symlink_to("run")
+    before = tree(run.path)
+    inputs = [("--model", "link"), ("--model", "run/backbone"), ("--teacher", "run"), ("--dev-file", "run/held_out.json")]
+    for flags in inputs:
+        assert "would replace it" in squadtrain.refuses(*job(squadtrain, "run", *flags, "--overwrite"))
+    assert tree(run.path) == before
+
+
+@pytest.mark.parametrize("flags", [(), ("--overwrite",)])
+def test_another_programs_model_is_never_replaced(squadtrain, tmp_path, flags):
+    folder = shutil.copytree(MODELS / "distilbert", tmp_path / "run")
+    before = tree(folder)
+    assert "would be replaced" in squadtrain.refuses(*job(squadtrain, "run", *flags))
+    assert tree(folder) == before
+
+
+def test_a_folder_that_cannot_be_made_is_found_before_training(squadtrain, tmp_path):
+    (tmp_path / "file").write_text("")
+    outcome = squadtrain(*job(squadtrain, "file/run"), status=1)
+    assert "cannot make the folder" in outcome.stderr and "step" not in outcome.stderr
+
+
+@pytest.mark.asan
+def test_a_loss_that_is_not_finite_stops_the_run(squadtrain, tmp_path):
+    flags = ("--max-steps", 20, "--save-steps", 1, "--learning-rate", 1e18, "--warmup-steps", 5, "--device", "cpu", "-g", 2)
+    line = squadtrain(*job(squadtrain, "run", *flags), status=1).stderr.splitlines()[-1]
+    run = Run(tmp_path / "run")
+    last_good = run.steps_with("loss")[-1]
+    assert f"not finite at step {last_good + 1}" in line and "questions: q" in line
+    assert run.checkpoints[-1].name == f"step-{last_good:08}.ckpt" and not (run.path / "model.safetensors").exists()
