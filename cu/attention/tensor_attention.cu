@@ -7,6 +7,9 @@
 #include "attention/kernels.cuh"
 #include "attention/tensor_fragments.cuh"
 
+/* Registers are rationed for more blocks only where shared memory has room for them. */
+#define RESIDENT_BLOCKS(wanted) (PTX_ARCHITECTURE == 80 || PTX_ARCHITECTURE == 90 ? (wanted) : 2)
+
 namespace gpu::tensor {
 
 /* Zeroes what dropout removes, where own rows are queries and the step's keys start at `first_key`. */
@@ -40,7 +43,8 @@ DEVICE_INLINE float kept_scale(const Dropout &dropout) {
 }
 
 template <typename T, int Size>
-static __global__ void __launch_bounds__(TILE_THREADS, 2) attention_kernel(Batch batch, AttentionOp op) {
+static __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS(4))
+    attention_kernel(Batch batch, AttentionOp op) {
     constexpr int ELEMENTS = TileStream<T, Size>::ELEMENTS;
     STATIC_SHARED(uint16_t, shared, ELEMENTS);
     int size = op.head_size;
@@ -81,7 +85,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, 2) attention_kernel(Batch
 }
 
 template <typename T, int Size>
-static __global__ void __launch_bounds__(TILE_THREADS, 2)
+static __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS(3))
     attention_queries_kernel(Batch batch, AttentionOp op, float *all_deltas) {
     constexpr int ELEMENTS = TileStream<T, Size>::ELEMENTS;
     STATIC_SHARED(uint16_t, shared, ELEMENTS);
@@ -133,9 +137,10 @@ static __global__ void __launch_bounds__(TILE_THREADS, 2)
                         scale * LN_2);
 }
 
-/* Everything here is transposed: own rows are keys, and streamed rows are queries. */
+/* Everything here is transposed: own rows are keys, and streamed rows are queries. A query past the window is
+ * all zeros, as is its gradient, so it adds nothing. */
 template <typename T, int Size>
-static __global__ void __launch_bounds__(TILE_THREADS, 2)
+static __global__ void __launch_bounds__(TILE_THREADS, RESIDENT_BLOCKS(3))
     attention_keys_kernel(Batch batch, AttentionOp op, const float *all_deltas) {
     constexpr int ELEMENTS = TileStream<T, Size>::ELEMENTS;
     STATIC_SHARED(uint16_t, shared, ELEMENTS);
@@ -152,20 +157,23 @@ static __global__ void __launch_bounds__(TILE_THREADS, 2)
                                               place.length);
     uint32_t mask_key = head_dropout_key(batch, op.dropout, place), threshold = op.dropout.threshold;
     uint32_t key_pair = (uint32_t)own_row<INTERLEAVED>(place, 0) / 2;
-    ValueStream of_queries(shared_values, place.in(batch, op.log_sums), place.in(batch, all_deltas), 0,
+    ValueStream of_queries(shared_values, place.in(batch, op.log_sums), place.in(batch, all_deltas),
                            place.length);
     float scale = exponent_scale(size), kept = kept_scale(op.dropout);
     await_tiles();
     Rows<T, Size> keys(stream.tile(0)), values(stream.tile(1));
 
+    /* Two sets of sums leave a large head the registers for half a step only. */
+    constexpr int RESULTS = Size == 64 ? STEP_RESULTS / 2 : STEP_RESULTS;
     Sums<T, Size> d_keys, d_values;
     while (stream.advance()) {
         of_queries.fetch(stream.first + TILE_ROWS);
 #pragma unroll 1
-        for (int step = 0; step < stream.real_rows() && warp_has_rows(place); step += STEP_ROWS) {
-            Scores weights = keys.dot(stream.tile(0), step), d_scores = values.dot(stream.tile(1), step);
+        for (int step = 0; step < stream.real_rows() && warp_has_rows(place); step += 8 * RESULTS) {
+            auto weights = keys.template dot<RESULTS>(stream.tile(0), step);
+            auto d_scores = values.template dot<RESULTS>(stream.tile(1), step);
 #pragma unroll
-            for (int n = 0; n < STEP_RESULTS; n++) {
+            for (int n = 0; n < RESULTS; n++) {
                 int column = step + own_column(n);
                 float2 log_sums = of_queries.pair(stream.turn(), 0, column);
                 float2 deltas = of_queries.pair(stream.turn(), 1, column);

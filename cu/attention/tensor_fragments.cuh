@@ -51,21 +51,24 @@ DEVICE_INLINE float row_max(float value) {
 }
 
 /* A float for each own row and each streamed row of a step. */
-struct Scores {
-    float at[STEP_RESULTS][4];
+template <int Results>
+struct ScoresOf {
+    float at[Results][4];
 
     /* Sets the columns from `count` on. */
     DEVICE_INLINE void fill_past(int count, float value) {
-        if (count >= STEP_ROWS)
+        if (count >= 8 * Results)
             return;
 #pragma unroll
-        for (int n = 0; n < STEP_RESULTS; n++) {
+        for (int n = 0; n < Results; n++) {
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 at[n][i] = own_column(n) + i % 2 < count ? at[n][i] : value;
         }
     }
 };
+
+using Scores = ScoresOf<STEP_RESULTS>;
 
 /* The warp's own rows, as a left operand. */
 template <typename T, int Size>
@@ -79,12 +82,13 @@ struct Rows {
     }
 
     /* The dot products with the tile's rows from `step` on. */
-    DEVICE_INLINE Scores dot(const Tile<T, Size> &tile, int step) const {
-        Scores scores = {};
+    template <int Results = STEP_RESULTS>
+    DEVICE_INLINE ScoresOf<Results> dot(const Tile<T, Size> &tile, int step) const {
+        ScoresOf<Results> scores = {};
 #pragma unroll
         for (int k = 0; k < Size / 16; k++) {
 #pragma unroll
-            for (int n = 0; n < STEP_RESULTS; n += 2) {
+            for (int n = 0; n < Results; n += 2) {
                 uint32_t b[4];
                 ptx::ldmatrix_x4(
                     b, tile.at(step + 8 * n + lane() % 8 + lane() / 16 * 8, 2 * k + lane() / 8 % 2));
@@ -115,9 +119,10 @@ template <typename T, int Size>
 struct Sums {
     float at[Size / 8][4] = {};
 
-    DEVICE_INLINE void add(const Scores &weights, const Tile<T, Size> &tile, int step) {
+    template <int Results>
+    DEVICE_INLINE void add(const ScoresOf<Results> &weights, const Tile<T, Size> &tile, int step) {
 #pragma unroll
-        for (int k = 0; k < STEP_RESULTS; k += 2) {
+        for (int k = 0; k < Results; k += 2) {
             const float(&left)[4] = weights.at[k], (&right)[4] = weights.at[k + 1];
             uint32_t a[4] = {pack_pair<T>(left[0], left[1]), pack_pair<T>(left[2], left[3]),
                              pack_pair<T>(right[0], right[1]), pack_pair<T>(right[2], right[3])};

@@ -100,7 +100,7 @@ static __global__ void __launch_bounds__(TILE_THREADS, 2)
     /* The log sums belong to A's rows, which are either the own or the streamed ones. */
     const float *student_logs = place.in(batch, relation.student.log_sums);
     const float *teacher_logs = place.in(batch, relation.teacher.log_sums);
-    ValueStream streamed_logs(shared_values, student_logs, teacher_logs, INFINITY, place.length);
+    ValueStream streamed_logs(shared_values, student_logs, teacher_logs, place.length);
     float2 own_logs[2];
 #pragma unroll
     for (int half = 0; half < 2; half++) {

@@ -145,26 +145,24 @@ struct TileStream {
     }
 };
 
-/* Two floats for each streamed row, which go through shared memory a tile ahead, as the tiles do. The first
- * is a log sum; past the window it is infinite, which makes that row's probabilities zero. */
+/* Two floats for each streamed row, zero past the window. They go through shared memory a tile ahead, as the
+ * tiles do. */
 struct ValueStream {
     static constexpr int FLOATS = 2 * TILE_THREADS;
     float *shared;
     const float *source;
     int length;
-    float padding, pending;
+    float pending;
 
-    DEVICE_INLINE ValueStream(float *memory, const float *one, const float *other, float other_padding,
-                              int window_length)
-        : shared(memory), source(threadIdx.x < TILE_ROWS ? one : other), length(window_length),
-          padding(threadIdx.x < TILE_ROWS ? INFINITY : other_padding) {
+    DEVICE_INLINE ValueStream(float *memory, const float *one, const float *other, int window_length)
+        : shared(memory), source(threadIdx.x < TILE_ROWS ? one : other), length(window_length) {
         fetch(0);
         publish(0);
     }
 
     DEVICE_INLINE void fetch(int first) {
         int row = first + (int)threadIdx.x % TILE_ROWS;
-        pending = row < length ? load_element(source + row) : padding;
+        pending = row < length ? load_element(source + row) : 0.0f;
     }
 
     DEVICE_INLINE void publish(int turn) const {
