@@ -54,10 +54,10 @@ enum {
 
 /* The most that a task of a matrix product copies at once. */
 enum {
-    SLAB_DEPTH = 192,
+    SLAB_DEPTH = 128,
     PIECE_COLUMNS = 384,
     TRANSPOSED_PIECE_ROWS = 768,
-    PRODUCT_SCRATCH_FLOATS = SLAB_DEPTH * PIECE_COLUMNS + (SLAB_DEPTH + 4) * TRANSPOSED_PIECE_ROWS,
+    PRODUCT_SCRATCH_FLOATS = SLAB_DEPTH * PIECE_COLUMNS + (SLAB_DEPTH + 8) * TRANSPOSED_PIECE_ROWS,
 };
 
 size_t cpu_workspace_bytes(Device *device, const Capacity *capacity);

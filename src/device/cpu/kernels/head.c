@@ -1,7 +1,5 @@
 #include "device/cpu/kernels/head.h"
 
-enum { LINE_FLOATS = 16 };
-
 /* Room for a tile past the last score, in an odd number of cache lines so that rows fall in different sets.
  */
 static int score_stride(int length) {
@@ -48,13 +46,13 @@ Matrix pack_columns(float **scratch, Matrix from, int length, int size) {
     for (int first = 0; first < round_up(length, TILE_COLUMNS); first += LANES) {
         for (int column = 0; column < size; column += LANES) {
             Vector square[LANES];
-#pragma GCC unroll 16
+            UNROLLED
             for (int i = 0; i < LANES; i++)
                 square[i] = first + i < length
                                 ? load_some(matrix_row(from, first + i) + column, size - column)
                                 : splat(0);
             transpose(square);
-#pragma GCC unroll 16
+            UNROLLED
             for (int i = 0; i < LANES; i++)
                 if (column + i < size)
                     store(matrix_row(packed, column + i) + first, square[i]);
@@ -75,7 +73,9 @@ void unpack_rows(Matrix to, Matrix from, int rows, int size, float scale, bool a
 }
 
 INLINE Tile tile_at(Matrix result, Matrix right, int row, int column, int depth) {
-    return (Tile){.right = right.values + column,
+    return (Tile){TILE_ROWS,
+                  TILE_VECTORS,
+                  .right = right.values + column,
                   .right_stride = (size_t)right.stride,
                   .depth = depth,
                   .result = matrix_row(result, row) + column,

@@ -6,7 +6,10 @@
 
 #include "device/cpu/kernels/tile.h"
 
-_Static_assert(QUERY_BLOCK % TILE_ROWS == 0, "a block of queries is whole tiles");
+/* Two vectors wide, which divides the usual head sizes. */
+enum { TILE_ROWS = 6, TILE_VECTORS = 2, TILE_COLUMNS = TILE_VECTORS * LANES };
+_Static_assert(QUERY_BLOCK % TILE_ROWS == 0 && (int)TILE_COLUMNS <= (int)MAX_TILE_COLUMNS,
+               "tiles must fit the workspace");
 
 typedef struct {
     float *values;

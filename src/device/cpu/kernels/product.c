@@ -7,12 +7,11 @@
  * stay in the second-level cache while the left side streams past them, uncopied unless it is transposed. */
 #include "device/cpu/kernels/tile.h"
 
-enum {
-    ROWS_PER_PANEL_VISIT = 8 * TILE_ROWS,
-    ROWS_PER_COPY = 16 * TILE_ROWS,
-    ROWS_AHEAD = 6,
-    LINE_FLOATS = 16
-};
+/* The shape that needs the fewest loads for each multiplication and just fits the registers. */
+enum { TILE_ROWS = LANES / 2, TILE_VECTORS = 3, TILE_COLUMNS = TILE_VECTORS * LANES };
+enum { ROWS_PER_PANEL_VISIT = 48, ROWS_PER_COPY = 192, ROWS_AHEAD = 6 };
+_Static_assert(PIECE_COLUMNS % TILE_COLUMNS == 0 && TRANSPOSED_PIECE_ROWS % TILE_ROWS == 0,
+               "pieces are whole tiles");
 
 typedef struct {
     const Product *product;
@@ -28,7 +27,7 @@ typedef struct {
     float *left_panels;  /* [rows / TILE_ROWS, depth, TILE_ROWS], with a gap after each */
 } Slab;
 
-/* The gap takes what a whole vector's store spills. */
+/* The gap spreads the panels over the cache's sets. */
 INLINE float *left_panel(const Slab *slab, int row) {
     return row_of(slab->left_panels, row / TILE_ROWS, slab->depth * TILE_ROWS + LINE_FLOATS);
 }
@@ -49,9 +48,11 @@ static void copy_right(const Slab slab) {
         float *copy = right_panel_row(&slab, 0, k);
         for (int at = 0; at < slab.columns;
              at += TILE_COLUMNS, copy = row_of(copy, slab.depth, TILE_COLUMNS)) {
-            __builtin_prefetch(row_of(source, ROWS_AHEAD, stride) + at);
-            store(copy, load_some(source + at, slab.columns - at));
-            store(copy + LANES, load_or_zero(source + at + LANES, slab.columns - at - LANES));
+            UNROLLED
+            for (int i = 0; i < TILE_COLUMNS; i += LANES) {
+                __builtin_prefetch(row_of(source, ROWS_AHEAD, stride) + at + i);
+                store(copy + i, load_or_zero(source + at + i, slab.columns - at - i));
+            }
         }
     }
 }
@@ -63,7 +64,7 @@ static void copy_transposed_right(const Slab slab) {
         float *copy = right_panel_row(&slab, column, 0);
         for (int k = 0; k < slab.depth; k += LANES) {
             Vector square[LANES];
-#pragma GCC unroll 16
+            UNROLLED
             for (int i = 0; i < LANES; i++) {
                 __builtin_prefetch(row_of(source, i + LANES, stride) + k, 0, 2);
                 square[i] = column + i < slab.columns
@@ -71,7 +72,7 @@ static void copy_transposed_right(const Slab slab) {
                                 : splat(0);
             }
             transpose(square);
-#pragma GCC unroll 16
+            UNROLLED
             for (int i = 0; i < LANES; i++)
                 if (k + i < slab.depth)
                     store(row_of(copy, k + i, TILE_COLUMNS), square[i]);
@@ -88,9 +89,11 @@ static void copy_transposed_left(const Slab slab) {
             float *copy = row_of(left_panel(&slab, first), k, TILE_ROWS);
             for (int row = first; row < end + LINE_FLOATS; row += LINE_FLOATS)
                 __builtin_prefetch(row_of(source, ROWS_AHEAD, stride) + row);
-            for (int row = first; row < end; row += TILE_ROWS, copy += panel_floats)
-                for (int at = 0; at < TILE_ROWS; at += LANES)
-                    store(copy + at, load_or_zero(source + row + at, slab.rows - row - at));
+            int row = first;
+            for (; row + TILE_ROWS <= end; row += TILE_ROWS, copy += panel_floats)
+                memcpy(copy, source + row, sizeof(float) * TILE_ROWS);
+            for (int i = 0; row < end && i < TILE_ROWS; i++)
+                copy[i] = row + i < end ? source[row + i] : 0;
         }
     }
 }
@@ -108,7 +111,9 @@ static void copy_last_rows(const Slab *slab) {
 /* All of a tile but its left side. */
 INLINE Tile tile_at(const Slab *slab, int row, int column) {
     const Product *product = slab->product;
-    Tile tile = {.right = right_panel_row(slab, column, 0),
+    Tile tile = {TILE_ROWS,
+                 TILE_VECTORS,
+                 .right = right_panel_row(slab, column, 0),
                  .right_stride = TILE_COLUMNS,
                  .depth = slab->depth,
                  .result = row_of(product->result, slab->row + row, product->columns) + slab->column + column,

@@ -24,7 +24,10 @@
 #define EXPANDED(name, path) JOINED(name, path)
 #define ON_PATH(name) EXPANDED(name, VECTOR_PATH)
 
+#define UNROLLED _Pragma("GCC unroll 16") /* wholly: the count is a constant */
 #define INLINE static inline __attribute__((always_inline))
+
+enum { LINE_FLOATS = 16 }; /* in a cache line */
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef int32_t Mask __attribute__((vector_size(4 * LANES))); /* what comparisons give: -1 or 0 */
@@ -171,18 +174,18 @@ INLINE void transpose(Vector *rows) {
 #if LANES == 8
     /* Shuffles that stay within a half are the cheap ones. */
     Vector pairs[8], quads[8];
-#pragma GCC unroll 4
+    UNROLLED
     for (int i = 0; i < 8; i += 2) {
         pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
         pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
     }
-#pragma GCC unroll 4
+    UNROLLED
     for (int i = 0; i < 8; i += 2) {
         int from = i / 4 * 4 + i / 2 % 2;
         quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
         quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
     }
-#pragma GCC unroll 4
+    UNROLLED
     for (int i = 0; i < 4; i++) {
         rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
