@@ -57,8 +57,6 @@ $(ARCHIVE) $(UNIT_ARCHIVE):
 	@mkdir -p $(@D) && rm -f $@
 	$(AR) qcs $@ $^
 
-PRESENT := $(notdir $(basename $(wildcard $(patsubst %,src/cli/%.c,train predict score features ask report bench doctor fetch))))
-$(BUILD)/squadtrain $(BUILD)/emu/squadtrain: private PROJECT_LDFLAGS += $(PRESENT:%=-Wl,-u,command_%)
 $(BUILD)/squadtrain: $(MAIN_OBJECT) $(ARCHIVE)
 	$(CC) $(PROJECT_LDFLAGS) $^ $(LIBRARIES) -o $@
 

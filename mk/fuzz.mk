@@ -6,6 +6,6 @@ $(BUILD)/obj/tests/fuzz/%.reached: $(BUILD)/obj/tests/fuzz/%.o $(filter-out $(MA
 	$(LD) -r -t -t $< $@.a -o /dev/null | grep -o '/src/[^()]*\.o' | sed 's|^|$(BUILD)/obj|' > $@
 
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.c.o $(FUZZ_OBJECTS)
-	$(CC) $(PROJECT_LDFLAGS) -fsanitize=fuzzer $^ $(LIBRARIES) -o $@
+	$(CXX) $(PROJECT_LDFLAGS) -fsanitize=fuzzer $^ $(LIBRARIES) -o $@
 
 -include $(wildcard $(BUILD)/obj/tests/fuzz/*.d)

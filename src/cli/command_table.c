@@ -10,16 +10,6 @@
 #include <errno.h>
 #include <string.h>
 
-#pragma weak command_train
-#pragma weak command_predict
-#pragma weak command_score
-#pragma weak command_features
-#pragma weak command_ask
-#pragma weak command_report
-#pragma weak command_bench
-#pragma weak command_doctor
-#pragma weak command_fetch
-
 const Command COMMANDS[] = {
     {"train", command_train, FOR_TRAIN, "Fine-tune or distil a model for question answering",
      "[train] [CONF.ini] [-g N] [--key value ...]", "-g 8 conf/base.ini --learning-rate 3e-5",

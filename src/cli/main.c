@@ -44,8 +44,7 @@ static void run_command(CommandLine *line, Error *error) {
     if (ok && line->is_dry_run) {
         result = settings_to_json(&settings, line->command->bit);
         json_set(result, "command", json_new_string(line->command->name));
-    } else if (ok && (line->command->run || fail(error, "%s is not built yet", line->command->name)) &&
-               line->command->run(&settings, &result, error)) {
+    } else if (ok && line->command->run(&settings, &result, error)) {
         sagemaker_export(&job, &settings, error);
     }
     if (result) {

@@ -20,9 +20,9 @@ enum {
 
 /* clang-format off */
 const Option OPTIONS[] = {
-    {KEY(model, model), TYPE_PATH, CONVERTING, "",
+    {KEY(model, model), TYPE_PATH, CONVERTING, "", .traits = OUTSIDE_IDENTITY,
      .help = "A Hugging Face folder, or a hub name, downloaded on first use"},
-    {KEY(model, revision), TYPE_TEXT, CONVERTING | FOR_FETCH, "main",
+    {KEY(model, revision), TYPE_TEXT, CONVERTING | FOR_FETCH, "main", .traits = OUTSIDE_IDENTITY,
      .help = "The hub model's branch, tag or commit"},
     {KEY(model, cache_dir), TYPE_PATH, CONVERTING | FOR_SCORE | FOR_FETCH, "auto", .unset = "auto",
      .traits = OUTSIDE_IDENTITY, .help = "Where downloads are kept; auto is under HF_HOME or XDG_CACHE_HOME"},
@@ -105,7 +105,7 @@ const Option OPTIONS[] = {
      .traits = SAVED_WITH_MODEL | MAY_BE_BEST,
      .help = "Abstain when the null odds exceed this; best tunes it on the dev set"},
 
-    {KEY(distill, teacher), TYPE_PATH, STEPPING, "none", .unset = "none",
+    {KEY(distill, teacher), TYPE_PATH, STEPPING, "none", .unset = "none", .traits = OUTSIDE_IDENTITY,
      .help = "A fine-tuned model; makes model its student"},
     {KEY(distill, backbone_epochs), TYPE_REAL, FOR_TRAIN, "0", BETWEEN(0, 1e6),
      .help = "Epochs of the first stage, which matches the teacher's inner layers"},

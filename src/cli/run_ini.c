@@ -84,16 +84,13 @@ char *settings_run_ini(const Settings *settings, const Settings *resolved) {
     return finish(text);
 }
 
-char *settings_identity(const Settings *settings, const char *commit) {
-    Settings pinned = *settings;
-    if (commit)
-        pinned.revision = (char *)commit;
+char *settings_identity(const Settings *settings) {
     char *text = NULL;
     FOR_EACH_OPTION (option) {
         if (!is_recorded(option, settings) || option->traits & OUTSIDE_IDENTITY ||
             strcmp(option->section, "run") == 0 || strcmp(option->section, "output") == 0)
             continue;
-        append_setting(&text, option, &pinned);
+        append_setting(&text, option, settings);
         text_append(&text, "\n");
     }
     return finish(text);

@@ -36,6 +36,6 @@ char *settings_run_ini(const Settings *settings, const Settings *resolved);
 /* The settings that affect those commands (a CommandSet), as --dry-run prints them. */
 Json *settings_to_json(const Settings *settings, unsigned commands);
 
-/* `key = value` lines that are equal for two runs that are the same; the caller frees them. `commit` is the
- * hub's, or NULL. Data files are left out, so that they may move: add a line for the contents of each. */
-char *settings_identity(const Settings *settings, const char *commit);
+/* `key = value` lines that are equal for two runs that are the same; the caller frees them. Models and data
+ * files are left out, so that they may move: add a line for the contents of each. */
+char *settings_identity(const Settings *settings);

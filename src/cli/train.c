@@ -7,7 +7,7 @@
 
 static bool train(Settings *settings, const Machine *machine, Materials *materials, Json **result,
                   Error *error) {
-    char *keys = settings_identity(settings, materials->model.source.commit);
+    char *keys = settings_identity(settings);
     char *identity = format_text("%s%s", keys, materials->fingerprints);
     Run run = {.settings = settings,
                .machine = machine,

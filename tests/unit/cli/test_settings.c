@@ -92,8 +92,7 @@ static void run_ini_keeps_auto_and_pins_the_commit(void **state) {
 
 static bool is_same_run(const char *one_text, const char *other_text) {
     Settings one = parsed(one_text), other = parsed(other_text);
-    char *one_identity = settings_identity(&one, "abc123"),
-         *other_identity = settings_identity(&other, "abc123");
+    char *one_identity = settings_identity(&one), *other_identity = settings_identity(&other);
     bool same = strcmp(one_identity, other_identity) == 0;
     free(one_identity);
     free(other_identity);
@@ -102,12 +101,12 @@ static bool is_same_run(const char *one_text, const char *other_text) {
     return same;
 }
 
-static void identity_ignores_only_the_machine_and_the_output(void **state) {
+static void identity_ignores_places_the_machine_and_the_output(void **state) {
     (void)state;
     assert_true(is_same_run("", "max_tokens=999\ngpus=3\nprecision=bf16\nlog_steps=1\noutput_dir=x"));
     assert_true(is_same_run("revision=main", "revision=abc123"));
-    assert_true(is_same_run("learning_rate=3e-5\nmodel=src", "learning_rate=0.00003\nmodel=./src/"));
-    const char *const changes[] = {"model=other",   "layers=2",      "seed=1",       "doc_overlap=128",
+    assert_true(is_same_run("learning_rate=3e-5\nmodel=src", "learning_rate=0.00003\nmodel=moved"));
+    const char *const changes[] = {"dropout=0",     "layers=2",      "seed=1",       "doc_overlap=128",
                                    "n_best_size=5", "temperature=2", "batch_size=31"};
     for (size_t i = 0; i < COUNT_OF(changes); i++)
         assert_false(is_same_run("", changes[i]));
@@ -133,7 +132,7 @@ int main(void) {
         cmocka_unit_test(choices_are_in_the_order_of_their_enums),
         cmocka_unit_test(run_ini_reads_back_exactly),
         cmocka_unit_test(run_ini_keeps_auto_and_pins_the_commit),
-        cmocka_unit_test(identity_ignores_only_the_machine_and_the_output),
+        cmocka_unit_test(identity_ignores_places_the_machine_and_the_output),
         cmocka_unit_test(a_batch_for_each_device_is_multiplied_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
