@@ -50,7 +50,7 @@ def answer(model, tokenizer, question, context, settings):
     pair_types = pair.type_ids if "token_type_ids" in tokenizer.model_input_names else [0] * len(pair)
     places = [i for i, sequence in enumerate(pair.sequence_ids) if sequence == 1]
     first, room = places[0], settings["max_seq_length"] - (len(pair) - len(places))
-    offsets = pair.offsets[first : first + len(places)]
+    offsets = read.offsets  # the pair's have had the space before a word trimmed twice
     ranges = context_ranges(len(places), room, settings)
 
     candidates, null_scores = [], []
