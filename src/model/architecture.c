@@ -36,7 +36,6 @@ static const struct {
 } REFUSED_KEYS[] = {
     {"is_decoder", "only encoders work"},
     {"add_cross_attention", "only encoders work"},
-    {"sinusoidal_pos_embds", "only learned absolute positions work"},
     {"pruned_heads", "only models with all their attention heads work"},
     {"quantization_config", "only float32, float16 and bfloat16 weights work"},
     {"auto_map", "a model that brings its own Python code does not work"},
@@ -189,6 +188,7 @@ static void read_arithmetic(Architecture *model, const Json *config, Error *erro
     model->attention_dropout = read_fraction(config, keys->attention_dropout, 0.1, error);
     model->head_dropout = keys->head_dropout ? read_fraction(config, keys->head_dropout, 0.1, error) : 0;
     model->initial_deviation = read_fraction(config, "initializer_range", 0.02, error);
+    model->starts_sinusoidal = is_set(setting(config, keys->sinusoidal));
 }
 
 static bool read_config(Architecture *model, const Json *config, Error *error) {

@@ -23,8 +23,9 @@ typedef struct {
     double hidden_dropout, attention_dropout;
     double head_dropout; /* before the span head */
     double initial_deviation;
-    char *name;   /* for messages: the folder */
-    Json *config; /* as read; its "squadtrain" member holds the settings saved with the model */
+    bool starts_sinusoidal; /* a new position table holds sines and cosines; it is learned all the same */
+    char *name;             /* for messages: the folder */
+    Json *config;           /* as read; its "squadtrain" member holds the settings saved with the model */
 } Architecture;
 
 typedef struct {

@@ -24,6 +24,7 @@ static const ConfigKeys DISTILBERT_KEYS = {
     .hidden_dropout = "dropout",
     .attention_dropout = "attention_dropout",
     .head_dropout = "qa_dropout",
+    .sinusoidal = "sinusoidal_pos_embds",
 };
 
 static const ModuleNames BERT_MODULES = {

@@ -7,7 +7,7 @@
 typedef struct {
     const char *layers, *width, *heads, *inner_width, *activation;
     const char *hidden_dropout, *attention_dropout, *head_dropout;
-    const char *type_count, *norm_epsilon;
+    const char *type_count, *norm_epsilon, *sinusoidal;
 } ConfigKeys;
 
 /* The names of PyTorch's modules, below the family's prefix or, in a layer, below "LAYERS.N.". */

@@ -74,13 +74,27 @@ static void zero_row(const Tensor *tensor, int row, float *vector) {
         memset(vector + tensor->offset + (size_t)row * columns, 0, columns * sizeof *vector);
 }
 
+static void fill_sinusoids(const Tensor *positions, float *vector) {
+    float *next = vector + positions->offset;
+    for (int position = 0; position < positions->rows; position++) {
+        for (int column = 0; column < positions->columns; column += 2) {
+            double angle = position / pow(10000, (double)column / positions->columns);
+            *next++ = (float)sin(angle);
+            *next++ = (float)cos(angle);
+        }
+    }
+}
+
 void weights_randomize(const Architecture *architecture, const Layout *layout, uint64_t seed, float *vector) {
     float *table = make_normal_table(seed, architecture->initial_deviation);
     for (int i = 0; i < layout->tensor_count; i++)
         randomize_tensor(&layout->tensors[i], table, seed, vector);
     free(table);
     zero_row(layout_find(layout, TENSOR_WORDS, NO_LAYER), architecture->padding_id, vector);
-    zero_row(layout_find(layout, TENSOR_POSITIONS, NO_LAYER), architecture->position_offset - 1, vector);
+    const Tensor *positions = layout_find(layout, TENSOR_POSITIONS, NO_LAYER);
+    zero_row(positions, architecture->position_offset - 1, vector);
+    if (architecture->starts_sinusoidal)
+        fill_sinusoids(positions, vector);
     zero_padding(layout, vector);
 }
 

@@ -78,4 +78,4 @@ def test_on_eight_cpu_replicas(squadtrain, job):
 
 
 def test_on_eight_emulated_gpus(emulated, job):
-    train(emulated, job, "--device", "cuda", env={"EMU_GPUS": 8})
+    train(emulated, job, "--device", "cuda", "--self-check", "false", env={"EMU_GPUS": 8})

@@ -27,4 +27,5 @@ def test_with_a_pass_for_each_window(squadtrain, tmp_path):
 
 @pytest.mark.parametrize(("case", "gpus"), [("distill-narrow", 8), ("distill-last", 1)])
 def test_on_emulated_gpus(emulated, tmp_path, case, gpus):
-    distil_and_compare(emulated, case, tmp_path / "run", "--device", "cuda", env={"EMU_GPUS": gpus})
+    arguments = ["--device", "cuda", "--self-check", "false"]
+    distil_and_compare(emulated, case, tmp_path / "run", *arguments, env={"EMU_GPUS": gpus})

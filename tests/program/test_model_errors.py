@@ -46,7 +46,6 @@ BAD_CONFIGS = [
     ("distilbert", {"model_type": ..., "architectures": ...}, "no model_type"),
     ("bert", {"hidden_act": "swish"}, 'hidden_act "swish" is not supported; these are: gelu'),
     ("bert", {"position_embedding_type": "relative_key"}, '"relative_key" is not supported; only "absolute"'),
-    ("distilbert", {"sinusoidal_pos_embds": True}, "sinusoidal_pos_embds is not supported"),
     ("bert", {"is_decoder": True}, "is_decoder is not supported"),
     ("bert", {"pruned_heads": {"0": [1]}}, "pruned_heads is not supported"),
     ("bert", {"auto_map": {"AutoModel": "modeling.Custom"}}, "auto_map is not supported"),

@@ -115,6 +115,15 @@ def test_random_init_needs_only_a_config_even_an_old_one(exported, tmp_path):
     assert np.all(weights["bert.embeddings.LayerNorm.weight"] == 1)
 
 
+def test_sinusoidal_positions_are_only_a_start(exported, tmp_path):
+    model = copy_model("distilbert", tmp_path / "model", sinusoidal_pos_embds=True)
+    assert_same_weights(read_weights(exported(model)), read_weights(model))
+    fresh = read_weights(exported(model, "--random-init", name="fresh"))
+    angles = np.outer(np.arange(512), 10000 ** (-np.arange(0, 24, 2) / 24))
+    expected = np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(512, 24)
+    assert np.abs(fresh["distilbert.embeddings.position_embeddings.weight"] - expected).max() < 1e-6
+
+
 def test_the_config_drops_what_belonged_to_another_task(exported, tmp_path):
     inherited = {"id2label": {"0": "LABEL_0"}, "label2id": {"LABEL_0": 0}, "num_labels": 1, "torch_dtype": "float16"}
     model = copy_model("bert", tmp_path / "model", architectures=["BertForMaskedLM"], note="kept", **inherited)

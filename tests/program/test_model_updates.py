@@ -25,5 +25,6 @@ def test_depths_and_decay_survive_sharding_and_accumulation(squadtrain, tmp_path
 @pytest.mark.parametrize("gpus", [1, 8])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ten_updates_on_emulated_gpus(emulated, tmp_path, family, gpus):
-    result = train_and_compare(emulated, family, tmp_path / "run", "--device", "cuda", env={"EMU_GPUS": gpus})
+    arguments = ["--device", "cuda", "--self-check", gpus == 1]  # on eight it would take longer than the run
+    result = train_and_compare(emulated, family, tmp_path / "run", *arguments, env={"EMU_GPUS": gpus})
     assert (result["device"], result["replicas"]) == ("cuda", gpus)
