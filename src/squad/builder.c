@@ -134,9 +134,7 @@ bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error 
     static const char *const CAUSES[PROBLEM_KINDS] = {
         [PROBLEM_NO_ANSWER] =
             "have no answer, and training needs one. Give the file as dev_file to predict on it",
-        [PROBLEM_ANSWER_ABSENT] =
-            "have an answer that is not in their context. An answer must be copied from it "
-            "word for word",
+        [PROBLEM_ANSWER_ABSENT] = "have an answer that is not in their context. Copy it word for word",
         [PROBLEM_NO_QUESTION] = "have no text. Each needs a \"question\"",
         [PROBLEM_NO_CONTEXT] =
             "have no context. Each needs a \"context\" with its text, beside it or its \"qas\"",

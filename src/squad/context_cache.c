@@ -31,7 +31,7 @@ ContextTokens *context_tokens_new(Tokens tokens, uint32_t context, int32_t unkno
         copy->tokens[i] = tokens.tokens[i];
         unknown += tokens.tokens[i].id == unknown_id;
     }
-    atomic_init(&copy->users, 1);
+    copy->users = 1;
     copy->context = context;
     copy->count = tokens.count;
     copy->unknown = unknown;
@@ -39,12 +39,12 @@ ContextTokens *context_tokens_new(Tokens tokens, uint32_t context, int32_t unkno
 }
 
 ContextTokens *context_tokens_share(ContextTokens *tokens) {
-    atomic_fetch_add(&tokens->users, 1);
+    __atomic_add_fetch(&tokens->users, 1, __ATOMIC_RELAXED);
     return tokens;
 }
 
 void context_tokens_release(ContextTokens *tokens) {
-    if (tokens && atomic_fetch_sub(&tokens->users, 1) == 1)
+    if (tokens && __atomic_sub_fetch(&tokens->users, 1, __ATOMIC_ACQ_REL) == 0)
         free(tokens);
 }
 

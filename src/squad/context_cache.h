@@ -7,11 +7,9 @@
 #include "squad/dataset.h"
 #include "text/tokenizer.h"
 
-#include <stdatomic.h>
-
-/* Never changes once made. */
+/* The tokens never change once made. */
 typedef struct {
-    atomic_size_t users;
+    size_t users;     /* changed atomically */
     uint32_t context; /* its index */
     size_t count, unknown;
     Token tokens[];

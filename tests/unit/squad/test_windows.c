@@ -38,7 +38,7 @@ static void append_words(char **text, Random *random, size_t most) {
 }
 
 static int between(Random *random, int low, int high) {
-    return low + (int)random_below(random, (uint64_t)(high - low + 1));
+    return low + (int)random_below(random, (uint64_t)high - (uint64_t)low + 1);
 }
 
 static void start_converting(Case *test) {
