@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import random
 import shutil
 import socket
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from mock_hub import FileServer, Hub, etag_of, send, status
+from screen import screen_of
 
 pytestmark = pytest.mark.asan
 
@@ -383,12 +383,7 @@ def test_certificates(squadtrain, hub, storage, tmp_path):
 def test_a_bar_on_a_terminal_and_lines_in_a_log(squadtrain, hub):
     log = squadtrain("fetch", NAME).stderr
     assert "model.safetensors: 100% in " in log and "1.5 of 1.5 MB" in log and "\x1b" not in log
-    ours, theirs = pty.openpty()
-    squadtrain("fetch", NAME, "--cache-dir", "other", stderr=theirs, env={"TERM": "xterm", "LC_ALL": "C.UTF-8"})
-    os.set_blocking(ours, False)
-    assert "░" in os.read(ours, 1 << 16).decode(errors="replace")
-    os.close(theirs)
-    os.close(ours)
+    assert "░" in screen_of(squadtrain, "fetch", NAME, "--cache-dir", "other")
 
 
 def test_the_sample_ships_with_the_program(squadtrain, hub, storage, root):
