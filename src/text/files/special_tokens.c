@@ -38,15 +38,17 @@ static Json *describe_added(int32_t id, const char *content, const Json *options
 
 /* Of the files that list a token, the first decides its options, but any can make it special. */
 static void list_token(Gathering *gathering, int32_t id, const Json *options, bool special) {
+    gathering->vocabulary->spellings[id].special |= special;
+    size_t length = strlen(vocabulary_text(gathering->vocabulary, id));
+    if (length == 0 || length != vocabulary_length(gathering->vocabulary, id))
+        return; /* an unknown token may be empty or hold a NUL, and could not be read back from the list */
     while (arrlen(gathering->by_id) <= id)
         arrput(gathering->by_id, NULL);
     if (!gathering->by_id[id])
         gathering->by_id[id] =
             describe_added(id, vocabulary_text(gathering->vocabulary, id), options, special);
-    if (special) {
+    if (special)
         json_set(gathering->by_id[id], "special", json_new_bool(true));
-        gathering->vocabulary->spellings[id].special = true;
-    }
 }
 
 static bool add_token(Gathering *gathering, int32_t id, const char *content, const Json *options,

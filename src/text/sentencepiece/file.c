@@ -35,7 +35,8 @@ static bool take_varint(Bytes *rest, uint64_t *value) {
 bool take_field(Bytes *message, Field *field) {
     Bytes rest = *message;
     uint64_t tag = 0, size = 0;
-    if (!take_varint(&rest, &tag))
+    if (!take_varint(&rest, &tag) ||
+        tag > UINT32_MAX) /* the library would read its low bits as another field */
         return false;
     uint64_t wire = tag & 7;
     *field = (Field){.number = tag >> 3, .bytes = {rest.bytes, 0}, .is_varint = wire == WIRE_VARINT};

@@ -104,8 +104,8 @@ Charsmap *charsmap_new(const char *bytes, size_t length, Error *error) {
         return NULL;
     }
     map->keeps_printable = true;
-    for (char byte = ' '; byte <= '~'; byte++)
-        map->keeps_printable &= !find_replacement(map, &byte, 1);
+    for (int byte = ' '; byte <= '~'; byte++)
+        map->keeps_printable &= !find_replacement(map, &(char){(char)byte}, 1);
     return map;
 }
 

@@ -44,9 +44,9 @@ struct Subwords {
 extern const SubwordKind WORDPIECE, BYTE_LEVEL_BPE, UNIGRAM;
 
 /* Each fills `vocabulary`, which must outlive the result. */
-Subwords *wordpiece_read(const Json *model, Vocabulary *vocabulary, Error *error);
-Subwords *bpe_read(const Json *model, Vocabulary *vocabulary, Error *error);
-Subwords *unigram_read(const Json *model, Vocabulary *vocabulary, Error *error);
+Subwords *wordpiece_read(const Json *description, Vocabulary *vocabulary, Error *error);
+Subwords *bpe_read(const Json *description, Vocabulary *vocabulary, Error *error);
+Subwords *unigram_read(const Json *description, Vocabulary *vocabulary, Error *error);
 
 /* The "vocab" of WordPiece and BPE: an object of ids by spelling. */
 bool read_ids_by_spelling(const Json *ids, Vocabulary *vocabulary, Error *error);

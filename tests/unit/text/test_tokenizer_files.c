@@ -200,6 +200,19 @@ static void saving_keeps_the_casing_and_drops_truncation(void **state) {
     assert_folder_spells(folder, CASING_OF_MODEL, "A", "A ");
 }
 
+static void odd_tokenizers_can_be_loaded_again(void **state) {
+    (void)state;
+    static const char *const CASES[] = {
+        MODEL("'vocab': [['', 0], ['<s>', 0], ['</s>', -0.0]], 'unk_id': 0"),
+        MODEL("'vocab': [['a\\u0000b', 0], ['<s>', 0], ['</s>', 0]], 'unk_id': 0"),
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        char *folder = tokenizer_folder_with("tokenizer.json", CASES[i], NULL);
+        json_free(save_and_reload(must_load_tokenizer(folder, CASING_OF_MODEL), folder));
+        remove_tokenizer_folder(folder);
+    }
+}
+
 static void the_first_difference_is_found(void **state) {
     (void)state;
     static const struct {
@@ -230,6 +243,7 @@ int main(void) {
         cmocka_unit_test(other_folders_are_refused),
         cmocka_unit_test(saving_keeps_the_tokenizer_and_names_its_class),
         cmocka_unit_test(saving_keeps_the_casing_and_drops_truncation),
+        cmocka_unit_test(odd_tokenizers_can_be_loaded_again),
         cmocka_unit_test(the_first_difference_is_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
