@@ -89,7 +89,16 @@ static void add_fingerprint(Materials *materials, const char *key, uint64_t hash
 
 /* Weights that were drawn from the seed are left out: their last bits may differ with the maths library. */
 static uint64_t model_fingerprint(const LoadedModel *model, bool drawn) {
-    uint64_t hash = tokenizer_fingerprint(model->tokenizer) + model->layout->count;
+    const Architecture *shape = model->architecture;
+    const double facts[] = {(double)model->layout->count,
+                            shape->heads,
+                            shape->activation,
+                            shape->norm_epsilon,
+                            shape->hidden_dropout,
+                            shape->attention_dropout,
+                            shape->head_dropout,
+                            shape->initial_deviation};
+    uint64_t hash = XXH3_64bits_withSeed(facts, sizeof facts, tokenizer_fingerprint(model->tokenizer));
     for (int i = 0; !drawn && i < model->layout->tensor_count; i++) {
         const Tensor *tensor = &model->layout->tensors[i];
         if (!model->fresh_head || tensor->kind != TENSOR_SPAN_WEIGHT)
@@ -116,9 +125,9 @@ bool materials_load(Materials *materials, const Settings *settings, Error *error
     if (!loaded_model_read_weights(&materials->model, settings, ROLE_MODEL, error) ||
         (settings->teacher && !read_teacher(materials, settings, error)))
         return false;
-    add_fingerprint(materials, "model_files", model_fingerprint(&materials->model, settings->random_init));
+    add_fingerprint(materials, "model", model_fingerprint(&materials->model, settings->random_init));
     if (settings->teacher)
-        add_fingerprint(materials, "teacher_files", model_fingerprint(&materials->teacher, false));
+        add_fingerprint(materials, "teacher", model_fingerprint(&materials->teacher, false));
     return true;
 }
 

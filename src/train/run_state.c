@@ -77,8 +77,9 @@ bool run_export(const Run *run, const char *folder, const float *weights, double
                 Error *error) {
     const LoadedModel *model = &run->materials->model;
     Json *saved = run->saved_settings(run->settings, run->materials->allow_no_answer, null_threshold);
-    bool ok = make_folders(folder, error) && tokenizer_save(model->tokenizer, folder, error) &&
-              weights_export(folder, model->architecture, model->layout, weights, saved, error);
+    bool ok = make_folders(folder, error) &&
+              weights_export(folder, model->architecture, model->layout, weights, saved, error) &&
+              tokenizer_save(model->tokenizer, folder, error);
     json_free(saved);
     return ok;
 }

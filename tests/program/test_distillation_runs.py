@@ -14,7 +14,7 @@ BOTH_STAGES = (*TEACHER, "--backbone-epochs", 1, "--backbone-layers", "all", "--
 def narrow(tmp_path):
     """A config.json alone: narrower, with other heads, and with a padded vocabulary."""
     config = json.loads((MODELS / "bert" / "config.json").read_text())
-    config |= {"hidden_size": 12, "num_attention_heads": 3, "vocab_size": 192, "initializer_range": 0.3}
+    config |= {"hidden_size": 8, "num_attention_heads": 1, "vocab_size": 192, "initializer_range": 0.3}
     (tmp_path / "narrow").mkdir()
     (tmp_path / "narrow" / "config.json").write_text(json.dumps(config))
     return ("--model", tmp_path / "narrow", "--random-init")

@@ -29,9 +29,12 @@ def test_all_replicas_give_the_answers_of_one(squadtrain):
 
 
 def test_n_best_size_and_max_answer_length(squadtrain):
-    lists = predict(squadtrain, "out", "--n-best-size", 3, "--max-answer-length", 1)[1].values()
-    assert max(len(entries) for entries in lists) == 3
-    assert all(" " not in entry["text"] for entries in lists for entry in entries)
+    def texts(*flags):
+        return [[entry["text"] for entry in entries] for entries in predict(squadtrain, "out", *flags)[1].values()]
+
+    assert max(map(len, texts("--n-best-size", 3))) == 3
+    assert any(" " in text for entries in texts() for text in entries)
+    assert all(" " not in text for entries in texts("--max-answer-length", 1) for text in entries)
 
 
 def test_the_saved_settings_are_used_unless_a_flag_beats_them(squadtrain):

@@ -47,9 +47,10 @@ def test_overlap_changes_no_byte(squadtrain):
 
 
 def test_bf16_gradients_stay_close(squadtrain, reference):
-    run = train(squadtrain, "run", *STEPS, "--device", "cpu", "-g", 3, "--gradient-precision", "bf16")
+    three = (*STEPS, "--device", "cpu", "-g", 3)
+    run = train(squadtrain, "run", *three, "--gradient-precision", "bf16")
     assert_close(run.column("loss"), reference.column("loss"), 2e-2)
-    assert run.column("grad_norm")[0] != pytest.approx(reference.column("grad_norm")[0], rel=1e-6)
+    assert run.weight_bytes != train(squadtrain, "exact", *three).weight_bytes
 
 
 @pytest.mark.parametrize("gpus", [1, pytest.param(3, marks=[pytest.mark.asan, pytest.mark.tsan]), 8])

@@ -140,9 +140,10 @@ def test_a_stored_run_of_each_format_version_resumes(squadtrain, fixtures, tmp_p
     stored = sorted((fixtures / "checkpoints").glob("version-*"))
     written = struct.unpack_from("<I", train(squadtrain, "new", "--max-steps", 1).checkpoints[0].read_bytes(), 8)[0]
     assert [folder.name for folder in stored] == [f"version-{number}" for number in range(1, written + 1)]
+    moved = ("--model", "model", "--train-file", "train.jsonl")
     for folder in stored:
         copy = shutil.copytree(folder, tmp_path / folder.name)
-        assert "Resuming after step 3." in squadtrain("run/run.ini", cwd=copy).stderr
+        assert "Resuming after step 3." in squadtrain("run/run.ini", *moved, cwd=copy).stderr
         assert_close(Run(copy / "run").column("loss"), json.loads((folder / "losses.json").read_text()), 1e-4)
 
 
@@ -170,10 +171,10 @@ def test_a_change_is_refused_by_name(squadtrain, tmp_path, finished):
     write_questions(tmp_path / "dev.jsonl", seed=5)
     assert "dev_file" in refusal() and "train_file" not in refusal()
     write_questions(tmp_path / "train.jsonl", seed=6)
-    assert "train_file" in refusal() and "model_files" not in refusal()
+    assert "train_file" in refusal() and "model was" not in refusal()
     weights = (model / "model.safetensors").read_bytes()
     (model / "model.safetensors").write_bytes(weights[:-4] + struct.pack("<f", 0.5))
-    assert "model_files" in refusal()
+    assert "model was" in refusal()
     assert tree(run.path) == before
 
 

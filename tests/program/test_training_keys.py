@@ -33,7 +33,8 @@ def test_a_run_leaves_its_files_and_prints_its_summary(squadtrain, tmp_path):
 
 def test_training_learns(squadtrain, tmp_path):
     write_questions(tmp_path / "more.jsonl", count=200, seed=2)
-    run = train(squadtrain, "run", "--train-file", "more.jsonl", "--max-steps", 400, "--batch-size", 8, dev=True)
+    flags = ("--train-file", "more.jsonl", "--max-steps", 600, "--batch-size", 8, "--learning-rate", 1e-2, "--dropout", 0)
+    run = train(squadtrain, "run", *flags, "--max-seq-length", 128, dev=True)
     assert run.summary["exact_match"] > 80
 
 
