@@ -54,11 +54,8 @@ bool member_check(Member *member) {
         return false;
     if (member->backend->check(member->device, &member->error))
         return true;
-    const char *kind = strcmp(member->backend->name, "cpu") == 0 ? "replica" : "GPU";
-    if (member->step == 0)
-        return error_prefix(&member->error, "%s %d failed", kind, member->rank);
-    return error_prefix(&member->error, "%s %d failed at step %lld", kind, member->rank,
-                        (long long)member->step);
+    /* The backend's message names the device and the call. */
+    return member->step > 0 && error_prefix(&member->error, "at step %lld", (long long)member->step);
 }
 
 /* A device that only waits for a peer still serves its idle copy stream; a stalled one does not. */

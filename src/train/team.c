@@ -174,9 +174,7 @@ static bool create_group(Member *member, void *context) {
 static bool open_member(Member *member, void *context) {
     Team *team = context;
     int share = team->machine.threads / member->count;
-    return member_open(member, team->group,
-                       &(DeviceOptions){team->machine.precision, share > 1 ? share : 1}) ||
-           (team->machine.is_gpu && error_prefix(&member->error, "cannot open GPU %d", member->rank));
+    return member_open(member, team->group, &(DeviceOptions){team->machine.precision, share > 1 ? share : 1});
 }
 
 static bool close_member(Member *member, void *context) {
