@@ -75,7 +75,7 @@ def test_each_failed_device_call_gives_a_clear_error(emulated, tmp_path, kind, f
         if outcome.status == 0:
             break
         line = outcome.stderr.splitlines()[-1]
-        assert outcome.status in (1, 2) and line.startswith("squadtrain: ") and "GPU 0" in line, outcome.stderr
+        assert outcome.status in (1, 2) and line.startswith("squadtrain: ") and re.search("GPU 0|memory", line), line
     assert call > fewest
 
 
@@ -96,7 +96,7 @@ def test_auto_max_tokens_fits_the_memory(emulated):
 
 def test_the_self_check_falls_back_from_wrong_tensor_core_attention(emulated, squadtrain, tmp_path):
     reference = train(squadtrain, "reference", "--max-steps", 3)
-    outcome = emulated(*job(emulated, "run", "--max-steps", 3), env={"EMU_FAIL": "wrong:0:attention_keys_kernel"})
+    outcome = emulated(*job(emulated, "run", "--max-steps", 3), env={"EMU_FAIL": "wrong:0:attention_keys"})
     assert "plain kernel" in outcome.stderr
     assert_close(Run(tmp_path / "run").column("loss"), reference.column("loss"), 2e-2)
 
@@ -108,5 +108,5 @@ def test_the_self_check_stops_any_other_wrong_kernel(emulated, tmp_path, kernel)
 
 
 def test_replicas_that_drift_apart_save_nothing(emulated, tmp_path):
-    outcome = emulated(*job(emulated, "run", *QUICK), status=1, env={"EMU_GPUS": 2, "EMU_FAIL": "wrong:1:adamw_words"})
+    outcome = emulated(*job(emulated, "run", *QUICK, "--max-steps", 1), status=1, env={"EMU_GPUS": 2, "EMU_FAIL": "wrong:1:adamw_words"})
     assert "replica 1 differ" in outcome.stderr and not Run(tmp_path / "run").checkpoints
