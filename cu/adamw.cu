@@ -60,14 +60,8 @@ static __global__ void __launch_bounds__(ADAM_THREADS)
         ptx::store_global(master + i, weight);
         ptx::store_global(firsts + i, first);
         ptx::store_global(seconds + i, second);
-        if (!op.master)
-            continue;
-        T *copy = static_cast<T *>(op.weights) + segment.offset + i;
-        if constexpr (sizeof(T) == 4)
-            ptx::store_global(copy, weight);
-        else
-            ptx::store_global(copy,
-                              make_uint2(pack_pair<T>(weight.x, weight.y), pack_pair<T>(weight.z, weight.w)));
+        if (op.master)
+            store_quad(static_cast<T *>(op.weights) + segment.offset + i, weight);
     }
 }
 

@@ -41,6 +41,26 @@ DEVICE_INLINE void store_element(T *to, float value) {
         ptx::store_global(to, (uint16_t)pack_pair<T>(value, 0));
 }
 
+/* Four elements, for kernels whose traffic is mostly float32: then a warp's access has no gaps. */
+template <typename T>
+DEVICE_INLINE float4 load_quad(const T *from) {
+    if constexpr (sizeof(T) == 4) {
+        return ptx::load_global<float4>(from);
+    } else {
+        uint2 pairs = ptx::load_global<uint2>(from);
+        float2 low = unpack_pair<T>(pairs.x), high = unpack_pair<T>(pairs.y);
+        return make_float4(low.x, low.y, high.x, high.y);
+    }
+}
+
+template <typename T>
+DEVICE_INLINE void store_quad(T *to, float4 quad) {
+    if constexpr (sizeof(T) == 4)
+        ptx::store_global(to, quad);
+    else
+        ptx::store_global(to, make_uint2(pack_pair<T>(quad.x, quad.y), pack_pair<T>(quad.z, quad.w)));
+}
+
 struct Chunk {
     float at[CHUNK];
 

@@ -6,7 +6,6 @@
 
 namespace gpu {
 
-/* As many as the registers let be resident, so that there is one wave. */
 constexpr int NORM_BACKWARD_BLOCKS_PER_PROCESSOR = 3;
 static_assert(NORM_BACKWARD_BLOCKS_PER_PROCESSOR <= SUMMING_BLOCKS_PER_PROCESSOR, "scratch is sized by it");
 

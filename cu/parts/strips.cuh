@@ -12,9 +12,10 @@ namespace gpu {
 constexpr int MOST_STRIP_THREADS = 512;
 constexpr int MOST_ROW_WIDTH = MOST_STRIP_THREADS * CHUNK; /* where one block must hold a whole row */
 
-/* Kernels that sum columns use few, long strips, since each strip leaves partial sums to be read again. */
+/* A grid has about as many blocks as the registers let be resident, so that it runs in one wave. Long strips
+ * also leave few partial sums to be read again. */
 constexpr int FEWEST_STRIP_ROWS = 4;
-constexpr int SUMMING_BLOCKS_PER_PROCESSOR = 4, STREAMING_BLOCKS_PER_PROCESSOR = 8;
+constexpr int SUMMING_BLOCKS_PER_PROCESSOR = 4, STREAMING_BLOCKS_PER_PROCESSOR = 5;
 
 inline Shape strips(const Device *device, int rows, int width, int most_across, int blocks_per_processor) {
     int chunks = divide_up(width, CHUNK);
