@@ -1,6 +1,7 @@
 #include "bench/peak.h"
 
 #include "base/memory.h"
+#include "device/device.h"
 
 #include <string.h>
 
@@ -13,7 +14,9 @@ static const struct {
             {"V100", 125, 15.7},    {"L40S", 362, 91.6},   {"T4", 65, 8.1}};
 
 double peak_flops(const Machine *machine) {
-    for (size_t i = 0; machine->is_gpu && !strstr(machine->info.name, "emulated") && i < COUNT_OF(GPUS); i++)
+    if (!machine->is_gpu)
+        return cpu_peak_flops(machine->threads);
+    for (size_t i = 0; !strstr(machine->info.name, "emulated") && i < COUNT_OF(GPUS); i++)
         if (strstr(machine->info.name, GPUS[i].name))
             return (machine->precision == PRECISION_FP32 ? GPUS[i].single : GPUS[i].half) * 1e12 *
                    machine->replicas;

@@ -3,5 +3,6 @@
 
 #include "train/machine.h"
 
-/* FLOP/s of all the machine's replicas together, in its precision; NAN where that is not known. */
+/* FLOP/s of all the machine's replicas together, in its precision: measured on the CPU, nominal on a GPU, and
+ * NAN where that is not known. */
 double peak_flops(const Machine *machine);

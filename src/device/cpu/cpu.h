@@ -113,3 +113,8 @@ void cpu_span_loss(Device *device, const Batch *batch, const SpanLossOp *op);
 void cpu_install_kernels_portable(Backend *table);
 void cpu_install_kernels_avx2(Backend *table);
 void cpu_install_kernels_avx512(Backend *table);
+
+/* For cpu_peak_flops(). Each returns the number of operations that it did. */
+double cpu_only_multiply_and_add_portable(int rounds);
+double cpu_only_multiply_and_add_avx2(int rounds);
+double cpu_only_multiply_and_add_avx512(int rounds);

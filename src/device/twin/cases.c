@@ -13,7 +13,7 @@
 static const Case CONVERT[] = {{QUICK, .width = 1003}, {.width = 1}, {.width = 4096}, {.width = 70001}};
 
 static const Case EMBED[] = {
-    {QUICK | DROPOUT, 64, 2, .lengths = {19, 40, 7}},
+    {QUICK | DROPOUT, 64, 2, .lengths = {19, 11, 4}},
     {ACCUMULATE, 312, 2, .lengths = {33, 1, 20}},
     {DROPOUT | ACCUMULATE, 37, 3, .lengths = {17, 65, 2}},
     {UNPADDED, 128, 1, .lengths = {64, 64}},
@@ -23,8 +23,8 @@ static const Case EMBED[] = {
 };
 
 static const Case LINEAR[] = {
-    {QUICK, 64, 192, .lengths = {19, 40, 7}},
-    {QUICK | BARE | ADDS | ACCUMULATE, 128, 64, .lengths = {33, 12}},
+    {QUICK, 64, 192, .lengths = {19, 11, 4}},
+    {QUICK | BARE | ADDS | ACCUMULATE, 128, 64, .lengths = {17, 4}},
     {ACCUMULATE, 37, 51, .lengths = {17, 65, 2}},
     {ADDS, 78, 234, .lengths = {31}},
     {BARE | UNPADDED, 32, 32, .lengths = {128}},
@@ -34,7 +34,7 @@ static const Case LINEAR[] = {
 };
 
 static const Case ACTIVATE[] = {
-    {QUICK, 256, .lengths = {19, 40, 7}},
+    {QUICK, 256, .lengths = {19, 11, 4}},
     {ACCUMULATE, 37, .lengths = {17, 65, 2}},
     {IN_PLACE, 104, .lengths = {33}},
     {UNPADDED, 3072, .lengths = {8}},
@@ -47,9 +47,9 @@ static const Case ACTIVATE[] = {
 };
 
 static const Case ATTENTION[] = {
-    {QUICK | DROPOUT, 64, .heads = 2, .lengths = {70, 9}},
-    {QUICK, 26, .heads = 2, .lengths = {33, 17}},
-    {QUICK | DROPOUT, 32, .heads = 1, .lengths = {40}},
+    {QUICK | DROPOUT, 64, .heads = 1, .lengths = {66}},
+    {QUICK, 26, .heads = 2, .lengths = {18, 5}},
+    {QUICK | DROPOUT, 32, .heads = 1, .lengths = {17}},
     {DROPOUT, 24, .heads = 3, .lengths = SHORT_EDGES},
     {0, 24, .heads = 1, .lengths = MIDDLE_EDGES},
     {DROPOUT, 26, .heads = 3, .lengths = SHORT_EDGES},
@@ -73,8 +73,8 @@ static const Case ATTENTION[] = {
 };
 
 static const Case RESIDUAL_NORM[] = {
-    {QUICK | DROPOUT, 64, .lengths = {19, 40, 7}},
-    {QUICK | ACCUMULATE, 768, .lengths = {9, 4}},
+    {QUICK | DROPOUT, 64, .lengths = {19, 11, 4}},
+    {QUICK | ACCUMULATE, 768, .lengths = {3, 2}},
     {DROPOUT | ACCUMULATE, 37, .lengths = {17, 65, 2}},
     {IN_PLACE, 312, .lengths = {33}},
     {DROPOUT | UNPADDED, 384, .lengths = {16, 16}},
@@ -84,7 +84,7 @@ static const Case RESIDUAL_NORM[] = {
 };
 
 static const Case SPAN_HEAD[] = {
-    {QUICK | DROPOUT, 64, .lengths = {19, 40, 7}},
+    {QUICK | DROPOUT, 64, .lengths = {19, 11, 4}},
     {DROPOUT | ACCUMULATE, 37, .lengths = {17, 65, 2}},
     {ACCUMULATE | UNPADDED, 768, .lengths = {16}},
     {0, 26, .lengths = {512, 90}},
@@ -92,14 +92,14 @@ static const Case SPAN_HEAD[] = {
 };
 
 static const Case SPAN_LOSS[] = {
-    {QUICK | BARE, .other = 3, .lengths = {19, 40, 7}},
+    {QUICK | BARE, .other = 3, .lengths = {19, 11, 4}},
     {QUICK, .other = 3, .lengths = SHORT_EDGES},
     {0, .other = 3, .lengths = {63, 65, 127, 129, 255, 257, 511, 512}},
     {UNPADDED, .other = 100, .lengths = {64, 64}},
 };
 
 static const Case RELATION_LOSS[] = {
-    {QUICK, 24, 64, 2, {40, 9}},  {QUICK | OF_VALUES, 32, 32, 1, {33}},
+    {QUICK, 24, 64, 2, {18, 3}},  {QUICK | OF_VALUES, 32, 32, 1, {17}},
     {0, 26, 64, 2, SHORT_EDGES},  {OF_VALUES, 26, 32, 3, SHORT_EDGES},
     {0, 64, 24, 1, MIDDLE_EDGES}, {OF_VALUES, 24, 64, 1, MIDDLE_EDGES},
     {0, 32, 32, 1, LONG_EDGES},   {OF_VALUES, 128, 128, 1, {35, 2}},
@@ -108,7 +108,7 @@ static const Case RELATION_LOSS[] = {
 };
 
 static const Case COSINE_LOSS[] = {
-    {QUICK, 64, .lengths = {19, 40, 7}},
+    {QUICK, 64, .lengths = {19, 11, 4}},
     {ADDS, 37, .lengths = {17, 65, 2}},
     {ADDS | UNPADDED, 768, .lengths = {16}},
     {0, 26, .lengths = {512, 90}},

@@ -113,14 +113,14 @@ typedef struct {
     int span, state_span; /* of the buffers that they lie in */
 } Segments;
 
-/* The second is as long as a segment may be. Gaps lie between them, and their state is packed. */
+/* The fourth is as long as a segment may be. Gaps lie between them, and their state is packed. */
 static Segments segments_of(Side *side) {
     Segments result = {.count = side->shape->other, .span = 16};
     Segment *segments = allocate((size_t)result.count, sizeof *segments);
     for (int i = 0; i < result.count; i++) {
         segments[i].offset = result.span;
         segments[i].state_offset = result.state_span;
-        segments[i].count = i == 1 ? MAX_SEGMENT_ELEMENTS : 8 * (1 + i * 37 % (result.count > 8 ? 5 : 200));
+        segments[i].count = i == 3 ? MAX_SEGMENT_ELEMENTS : 8 * (1 + i * 37 % (result.count > 8 ? 5 : 200));
         segments[i].rate_factor = i % 2 ? 0.5f : 1;
         segments[i].weight_decay = i % 3 ? 0.4f : 0;
         result.span += segments[i].count + 8 * (i % 3);

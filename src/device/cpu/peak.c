@@ -1,0 +1,47 @@
+/* Measures the processor's peak rate, on all threads at once, since they may share cores and a power budget.
+ */
+#include "base/clock.h"
+#include "base/memory.h"
+#include "device/cpu/cpu.h"
+#include "device/device.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { TRIALS = 5, ROUNDS = 8000000 /* some 15 ms */ };
+
+typedef struct {
+    pthread_t thread;
+    double operations;
+} Worker;
+
+static void *work(void *context) {
+    double (*loop)(int) = cpu_only_multiply_and_add_portable;
+#ifdef __x86_64__
+    if (cpu_backend_for(CPU_AVX2))
+        loop =
+            cpu_backend_for(CPU_AVX512) ? cpu_only_multiply_and_add_avx512 : cpu_only_multiply_and_add_avx2;
+#endif
+    ((Worker *)context)->operations = loop(ROUNDS);
+    return NULL;
+}
+
+static double trial(Worker *workers, int threads) {
+    double began = clock_seconds(), operations = 0;
+    int started = 0;
+    while (started < threads && pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0)
+        started++;
+    for (int i = 0; i < started; i++)
+        operations += pthread_join(workers[i].thread, NULL) == 0 ? workers[i].operations : NAN;
+    return started == threads ? operations / (clock_seconds() - began) : NAN;
+}
+
+double cpu_peak_flops(int threads) {
+    threads = smaller(threads, usable_cores());
+    Worker *workers = allocate((size_t)threads, sizeof *workers);
+    double best = NAN;
+    for (int i = 0; i < TRIALS; i++)
+        best = fmax(best, trial(workers, threads));
+    free(workers);
+    return best;
+}
