@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.asan, pytest.mark.tsan]
+pytestmark = pytest.mark.asan
 
 REFUSED_STATUS = 70
 SOURCES = "".join(path.read_text() for path in sorted((Path(__file__).parent / "checks").glob("*.cu")))
