@@ -213,7 +213,7 @@ def describe_kernel(name: str, counts: Counter) -> list[str]:
 
 
 def print_counts(counts: dict) -> None:
-    for title, kernels in zip(("One layer", "Outside the layers"), split_step(counts, 32)):
+    for title, kernels in zip(("One layer", "Outside the layers"), split_step(counts, 32), strict=True):
         used = {name: kernel for name, kernel in sorted(kernels.items()) if kernel["launches"] > 0.5}
         rows = [describe_kernel(f"`{name}`", kernel) for name, kernel in used.items()]
         rows.append(describe_kernel("**All**", sum(used.values(), Counter())))
@@ -224,7 +224,14 @@ def print_counts(counts: dict) -> None:
 
 def print_projections(counts: dict) -> None:
     rows = []
-    for card, gpus, gradient_bytes in [(H100, 1, 4), (H100, 8, 4), (H100, 8, 2), (L40S, 1, 4), (L40S, 4, 4), (L40S, 4, 2)]:
+    for card, gpus, gradient_bytes in [
+        (H100, 1, 4),
+        (H100, 8, 4),
+        (H100, 8, 2),
+        (L40S, 1, 4),
+        (L40S, 4, 4),
+        (L40S, 4, 2),
+    ]:
         for batch in (32, 256):
             seconds = project(counts, card, gpus, batch, gradient_bytes)
             alone = project(counts, card, 1, 32)["step"]

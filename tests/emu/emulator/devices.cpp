@@ -42,10 +42,6 @@ const char *cudaGetErrorString(cudaError_t error) {
     return describe(error).text;
 }
 
-cudaError_t cudaPeekAtLastError() {
-    return last_error;
-}
-
 cudaError_t cudaGetLastError() {
     cudaError_t error = last_error;
     last_error = cudaSuccess;
@@ -76,15 +72,6 @@ cudaError_t cudaSetDevice(int device) {
     return cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int *device) {
-    *device = current_device < 0 ? 0 : current_device;
-    return cudaSuccess;
-}
-
-cudaError_t cudaSetDeviceFlags(unsigned /*flags*/) {
-    return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     if (!exists(device))
         return Call::fail(cudaErrorInvalidDevice);
@@ -105,41 +92,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     properties->sharedMemPerMultiprocessor = size_t(architecture.shared_kib_per_processor) << 10;
     properties->unifiedAddressing = 1;
     properties->pciBusID = device + 1;
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
-    cudaDeviceProp properties;
-    if (cudaError_t error = cudaGetDeviceProperties(&properties, device))
-        return error;
-    const std::map<cudaDeviceAttr, size_t> values = {
-        {cudaDevAttrComputeCapabilityMajor, properties.major},
-        {cudaDevAttrComputeCapabilityMinor, properties.minor},
-        {cudaDevAttrMultiProcessorCount, properties.multiProcessorCount},
-        {cudaDevAttrWarpSize, properties.warpSize},
-        {cudaDevAttrMaxThreadsPerBlock, properties.maxThreadsPerBlock},
-        {cudaDevAttrMaxThreadsPerMultiProcessor, properties.maxThreadsPerMultiProcessor},
-        {cudaDevAttrMaxSharedMemoryPerBlock, properties.sharedMemPerBlock},
-        {cudaDevAttrMaxSharedMemoryPerBlockOptin, properties.sharedMemPerBlockOptin},
-        {cudaDevAttrMaxSharedMemoryPerMultiprocessor, properties.sharedMemPerMultiprocessor},
-        {cudaDevAttrPciBusId, properties.pciBusID},
-        {cudaDevAttrComputeMode, cudaComputeModeDefault},
-        {cudaDevAttrClockRate, 1000000},
-        {cudaDevAttrMemoryClockRate, 1000000},
-        {cudaDevAttrGlobalMemoryBusWidth, 64},
-        {cudaDevAttrEccEnabled, 0},
-        {cudaDevAttrKernelExecTimeout, 0},
-    };
-    if (!values.count(attribute))
-        refuse("cudaDeviceGetAttribute: attribute %d is not emulated", attribute);
-    *value = int(values.at(attribute));
-    return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetPCIBusId(char *text, int capacity, int device) {
-    if (!exists(device))
-        return Call::fail(cudaErrorInvalidDevice);
-    snprintf(text, size_t(capacity), "0000:%02X:00.0", device + 1);
     return cudaSuccess;
 }
 

@@ -62,8 +62,8 @@ char *add_array(const void *declaration, size_t bytes) {
         refuse("%s: more than %zu shared arrays are not emulated", running_grid->name, SLOT_COUNT - 1);
     char *start = shared_arena + array_count * SLOT_STRIDE + SLOT_BYTES - rounded;
     arrays[array_count++] = {declaration, start, bytes};
-    poison(start - std::min<size_t>(256, SLOT_BYTES - rounded),
-           rounded + std::min<size_t>(256, SLOT_BYTES - rounded));
+    size_t margin = std::min<size_t>(256, SLOT_BYTES - rounded); /* for a read just before the array */
+    poison(start - margin, margin + rounded);
     return start;
 }
 

@@ -22,7 +22,10 @@ void on_fault(int number, siginfo_t *info, void * /*context*/) {
         refuse("%s touched memory of GPU %d that it may not", machine().running, owner->index);
     if (owner)
         refuse("the host touched memory of GPU %d", owner->index);
-    sigaction(number, &earlier_action, nullptr); /* not ours: the access faults again, for its own handler */
+    /* Not ours. An access faults again by itself, for the earlier handler; a signal that was sent does not.
+     */
+    if (sigaction(number, &earlier_action, nullptr) != 0 || (info->si_code <= 0 && raise(number) != 0))
+        refuse("cannot pass on SIGSEGV");
 }
 
 } // namespace

@@ -37,18 +37,9 @@ CUevent_st &find_event(const Call &call, cudaEvent_t event) {
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *handle, unsigned flags) {
     Call call{"cudaStreamCreate"};
     Gpu &gpu = call.gpu();
-    Stream fresh = {&gpu, !(flags & cudaStreamNonBlocking)};
-    for (Stream &stream : gpu.streams)
-        if (stream.destroyed && stream.queue.empty() && gpu.streams.size() > 16) {
-            *handle = reinterpret_cast<cudaStream_t>(&(stream = fresh));
-            return cudaSuccess;
-        }
-    *handle = reinterpret_cast<cudaStream_t>(&gpu.streams.emplace_back(fresh));
+    *handle = reinterpret_cast<cudaStream_t>(
+        &gpu.streams.emplace_back(Stream{&gpu, !(flags & cudaStreamNonBlocking)}));
     return cudaSuccess;
-}
-
-cudaError_t cudaStreamCreate(cudaStream_t *handle) {
-    return cudaStreamCreateWithFlags(handle, cudaStreamDefault);
 }
 
 /* A priority is a hint that orders nothing. */
@@ -98,10 +89,6 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
     *event = new CUevent_st{&call.gpu(), !(flags & cudaEventDisableTiming), nullptr};
     live_events.insert(*event);
     return cudaSuccess;
-}
-
-cudaError_t cudaEventCreate(cudaEvent_t *event) {
-    return cudaEventCreateWithFlags(event, cudaEventDefault);
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
