@@ -16,3 +16,6 @@ $(foreach path,$(CPU_PATHS),$(eval $(call cpu_path_rule,$(path))))
 CPU_PATH_OBJECTS := $(foreach path,$(CPU_PATHS),$(CPU_KERNELS:%.c=$(BUILD)/obj/%.$(path).o))
 OBJECTS += $(CPU_PATH_OBJECTS)
 $(ARCHIVE): $(CPU_PATH_OBJECTS)
+
+$(BUILD)/bench-products: $(BUILD)/obj/bench/products.c.o $(ARCHIVE)
+	$(CC) $(PROJECT_LDFLAGS) $^ $(LIBRARIES) -o $@

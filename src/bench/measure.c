@@ -84,6 +84,9 @@ static void report_throughput(const Meter *meter, int steps, Json *result) {
     json_set(result, "batch_size", json_new_integer(engine->blueprint.settings->batch_size));
     json_set(result, "max_tokens", json_new_integer(engine->max_tokens));
     json_set(result, "steps", json_new_integer(steps));
+    json_set(result, "warm_steps", json_new_integer(meter->pause_at - steps));
+    json_set(result, "windows", json_new_integer((int64_t)work.windows));
+    json_set(result, "tokens", json_new_integer((int64_t)work.tokens));
     set_number(result, "step_milliseconds", work.seconds * 1e3 / steps);
     set_number(result, "windows_per_second", work.windows / work.seconds);
     set_number(result, "tokens_per_second", work.tokens / work.seconds);

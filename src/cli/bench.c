@@ -20,6 +20,8 @@ static void say_details(const Json *result) {
     if (isfinite(number_at(result, "model_flop_utilisation")))
         say("Model FLOP utilisation, on real tokens: %.1f%%",
             100 * number_at(result, "model_flop_utilisation"));
+    say("Matrix products: %.0f%% of the time, at %.3g TFLOP/s", 100 * number_at(result, "share_in_products"),
+        1e-12 * number_at(result, "product_flops_per_second"));
     say("Peak memory: %.0f MiB on a device, %.0f MiB on the host",
         number_at(result, "peak_device_bytes") / (1 << 20), number_at(result, "peak_host_bytes") / (1 << 20));
     const Json *operations = json_get(result, "operation_milliseconds");

@@ -15,6 +15,9 @@ def test_made_up_steps_are_counted_and_nothing_is_saved(squadtrain, tmp_path):
     forward = 2 * (8 * 16 * 16 + 4 * 16 * 32 + 4 * 16 * 10)
     assert result["model_flops_per_second"] == pytest.approx(3 * forward * result["tokens_per_second"])
     assert {"linear", "attention_backward", "adamw"} <= set(result["operation_milliseconds"])
+    assert (result["windows"], result["tokens"], result["warm_steps"]) == (8, 80, 1)
+    utilisation = result["model_flops_per_second"] / result["peak_flops_per_second"]
+    assert result["model_flop_utilisation"] == pytest.approx(utilisation)
     assert not tree(tmp_path)
 
 

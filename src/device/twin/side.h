@@ -73,6 +73,7 @@ typedef struct {
     Precision precision; /* of the device under test */
     bool float_results;  /* the operation's float32 results owe nothing to 16-bit arithmetic */
     double timeout_seconds;
+    bool plain_relations;
     float **records;
     int next_record;
     double worst;

@@ -72,6 +72,7 @@ void try_relation_loss(Side *side) {
     RelationLossOp op = {has(side, OF_VALUES) ? TOTAL_VALUE_LOSS : TOTAL_ATTENTION_LOSS, shape->heads,
                          shape->heads * shape->width, shape->heads * shape->other,
                          .share = 1 / (float)side->batch.tokens};
+    op.plain = side->comparison->plain_relations;
     op.weight = (float)op.heads / op.share; /* makes the gradient about as large as what it is added to */
     TensorSpec d_qkv = activation("d_qkv", 3 * op.width, FILL_RANDOM_TOKENS, 0.2f);
     d_qkv.parts = 3;

@@ -55,7 +55,7 @@ static int widest_activation(const Case *shape) {
 static bool compare_case(const TwinOptions *options, Side *sides, const Operation *operation,
                          const Case *shape, TwinTally *tally, Error *error) {
     Comparison comparison = {options->precision, operation->float_results, options->timeout_seconds,
-                             .error = error};
+                             options->plain_relations, .error = error};
     for (Side *side = sides; side < sides + 2 && error->status == STATUS_DONE; side++) {
         side->comparison = &comparison;
         side_begin(side, shape, rows_for(options, shape), widest_activation(shape));

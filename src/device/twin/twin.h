@@ -29,6 +29,7 @@ typedef struct {
     void *context;
     void (*report)(void *context, const TwinResult *result); /* after each case; may be NULL */
     const Backend *reference;                                /* a CPU table, or NULL for backend_cpu() */
+    bool plain_relations;                                    /* "relation_loss" without tensor cores */
 } TwinOptions;
 
 typedef struct {

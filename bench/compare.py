@@ -1,0 +1,224 @@
+#!/usr/bin/env python3
+"""Measures squadtrain beside transformers, on the same windows, batch and hardware, and prints a table.
+
+    bench/compare.py                      on the CPU: MiniLM training and prediction, BERT-base training
+    bench/compare.py --device cuda -g 8   on GPUs: BERT-base training and prediction
+
+Run it with a Python that has PyTorch and transformers, on a machine that is otherwise idle.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).resolve().parent
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BASE = "google-bert/bert-base-uncased"
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    task: str
+    model: str
+    batch_size: int  # for each GPU; in prediction only the peer has one
+    steps: int
+
+
+JOBS = {
+    "cpu": [
+        Job("minilm-train", "train", MINILM, 16, 4),
+        Job("minilm-predict", "predict", MINILM, 8, 32),
+        Job("base-train", "train", BASE, 12, 2),
+    ],
+    "cuda": [Job("base-train", "train", BASE, 32, 100), Job("base-predict", "predict", BASE, 128, 80)],
+}
+
+
+class Failure(Exception):
+    """A measurement that could not be made."""
+
+
+def run(*command: object) -> Result:
+    """The JSON object that a command prints, with the peak memory of its largest process."""
+    words = [str(word) for word in command]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen(words, stdout=output, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        log.seek(0)
+        if process.returncode:
+            raise Failure(f"{' '.join(words)} ended with status {process.returncode}:\n{log.read()[-2000:]}")
+        return {**json.load(output), "peak_host_bytes": usage.ru_maxrss * 1024}
+
+
+def read_questions(program: str, name: str, part: str) -> list[Result]:
+    """A SQuAD file, or a part of a named data set, as paragraphs of one question each."""
+    path = name if Path(name).is_file() else run(program, "fetch", name)[name][part]
+    return [
+        {"context": paragraph["context"], "qas": [question]}
+        for article in json.loads(Path(path).read_text())["data"]
+        for paragraph in article["paragraphs"]
+        for question in paragraph["qas"]
+    ]
+
+
+def write_questions(job: Job, arguments: argparse.Namespace, path: Path) -> None:
+    """Training gets a shuffled sample, as in an epoch. Prediction keeps the file's order, which needs less padding."""
+    if job.task == "train":
+        questions = read_questions(arguments.program, arguments.train_file, "train")
+        random.Random(0).shuffle(questions)
+        spare_steps = 10  # for warm-up and the profile
+        count = (job.steps + spare_steps) * job.batch_size
+        questions = [questions[i % len(questions)] for i in range(count)]
+    else:
+        questions = read_questions(arguments.program, arguments.dev_file, "dev")[: job.steps * job.batch_size]
+    path.write_text(json.dumps({"data": [{"paragraphs": questions}]}))
+
+
+def measure_ours(job: Job, arguments: argparse.Namespace, questions: Path) -> Result:
+    common = ["--model", job.model, "--device", arguments.device, "-g", arguments.gpus, "--threads", arguments.threads]
+    if job.task == "predict":
+        return run(
+            arguments.program, "predict", *common, "--dev-file", questions, "--output-dir", questions.parent / "out"
+        )
+    steps = ["--batch-size", job.batch_size, "--max-steps", job.steps, "--shuffle", "false"]
+    return run(arguments.program, "bench", *common, "--train-file", questions, *steps)
+
+
+def measure_peer(job: Job, arguments: argparse.Namespace, windows: Path, warm_steps: int) -> Result:
+    command: list[object] = [
+        sys.executable,
+        HERE / "peers/pytorch.py",
+        job.task,
+        "--model",
+        job.model,
+        "--windows",
+        windows,
+    ]
+    command += ["--batch-size", job.batch_size, "--steps", job.steps, "--warm-steps", warm_steps]
+    command += ["--device", arguments.device, "--replicas", arguments.gpus, "--threads", arguments.threads]
+    results = [{**run(*command), "mode": "eager"}]
+    if arguments.device == "cuda" and not arguments.no_compile:
+        try:
+            results.append({**run(*command, "--compile"), "mode": "compiled"})
+        except Failure as failure:
+            print(f"torch.compile failed, so the eager peer stands alone: {failure}", file=sys.stderr)
+    return max(results, key=lambda result: result["windows_per_second"])
+
+
+def measure(job: Job, arguments: argparse.Namespace) -> Result:
+    print(f"Measuring {job.name}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as folder:
+        questions, windows = Path(folder, "questions.json"), Path(folder, "windows.jsonl")
+        with ProcessPoolExecutor(1) as worker:  # a child's peak memory starts at its parent's, so this one stays small
+            worker.submit(write_questions, job, arguments, questions).result()
+        run(arguments.program, "features", "--model", job.model, "--train-file", questions, "--dump", windows)
+        ours = measure_ours(job, arguments, questions)
+        peer = measure_peer(job, arguments, windows, ours.get("warm_steps", 1))
+    counted = "tokens" if job.task == "train" else "windows"
+    if ours[counted] != peer[counted]:
+        raise Failure(f"{job.name}: squadtrain timed {ours[counted]} {counted}, but the peer {peer[counted]}")
+    return {"job": job.name, "batch_size": job.batch_size, "squadtrain": ours, "peer": peer}
+
+
+def gigabytes(result: Result, device: str) -> str:
+    peak = result.get("peak_host_bytes" if device == "cpu" else "peak_device_bytes")
+    return f"{peak / 1e9:.2f}" if peak else "-"
+
+
+def product_cells(ours: Result) -> list[str]:
+    if "share_in_products" not in ours:
+        return ["-", "-"]
+    peak = ours["peak_flops_per_second"]
+    rate = ours["product_flops_per_second"]
+    against = f" of {peak / 1e9:.0f} ({rate / peak:.0%})" if peak else ""
+    return [f"{ours['share_in_products']:.0%}", f"{rate / 1e9:.0f}{against}"]
+
+
+def print_table(rows: list[Result], arguments: argparse.Namespace) -> None:
+    first = rows[0]["squadtrain"]
+    print(
+        f"{first['device_name']}; replicas: {first['replicas']}, threads: {arguments.threads}; {rows[0]['peer']['versions']}\n"
+    )
+    table = [
+        ["Job", "Batch", "Windows", "Ours, windows/s", "Peer", "Ratio", "Peer's padding", "Ours, GB", "Peer"]
+        + ["Time in products", "Their GFLOP/s, of peak"]
+    ]
+    table.append(["---"] * len(table[0]))
+    for row in rows:
+        ours, peer = row["squadtrain"], row["peer"]
+        speed, peer_speed = ours["windows_per_second"], peer["windows_per_second"]
+        table.append(
+            [
+                row["job"],
+                str(row["batch_size"]),
+                str(peer["windows"]),
+                f"{speed:.2f}",
+                f"{peer_speed:.2f} ({peer['mode']})",
+            ]
+            + [f"{speed / peer_speed:.2f}", f"{peer['padded_tokens'] / peer['tokens']:.2f}x"]
+            + [gigabytes(ours, arguments.device), gigabytes(peer, arguments.device), *product_cells(ours)]
+        )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)) + " |")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    built = HERE.parent / "squadtrain"
+    parser.add_argument("--program", default=str(built if built.is_file() else HERE.parent / "bin/squadtrain"))
+    parser.add_argument("--train-file", default="squad-v1.1", help="a file in SQuAD's layout, or a data set's name")
+    parser.add_argument("--dev-file", default="squad-v1.1", help="likewise, for prediction")
+    parser.add_argument("--device", choices=list(JOBS), default="cpu")
+    parser.add_argument("-g", "--gpus", type=int, default=1, help="replicas; each job's batch is multiplied by it")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--only", nargs="+", choices=sorted({job.name for jobs in JOBS.values() for job in jobs}))
+    parser.add_argument("--model", help="in place of each job's own")
+    parser.add_argument("--steps", type=int, help="in place of each job's own; more give a steadier figure")
+    parser.add_argument("--no-compile", action="store_true", help="on GPUs, leave out the torch.compile peer")
+    parser.add_argument("--json", type=Path, help="also write every figure to this file")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    jobs = [
+        replace(
+            job,
+            model=arguments.model or job.model,
+            batch_size=job.batch_size * arguments.gpus,
+            steps=arguments.steps or job.steps,
+        )
+        for job in JOBS[arguments.device]
+        if not arguments.only or job.name in arguments.only
+    ]
+    if not jobs:
+        sys.exit(f"compare.py: --device {arguments.device} has none of those jobs")
+    rows, failed = [], False
+    for job in jobs:
+        try:
+            rows.append(measure(job, arguments))
+        except (Failure, OSError) as failure:
+            print(f"compare.py: {failure}", file=sys.stderr)
+            failed = True
+    if rows:
+        print_table(rows, arguments)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(rows, indent=1) + "\n")
+    sys.exit(1 if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

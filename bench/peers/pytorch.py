@@ -1,0 +1,162 @@
+#!/usr/bin/env python3
+"""Times transformers on the windows that `squadtrain features --dump` wrote, and prints one JSON object.
+
+It is run as a careful user would: SDPA, fused AdamW and padding to the batch's longest window; on GPUs also 16-bit
+autocast, DDP and, if asked, torch.compile. Batches are made beforehand, so it pays nothing for its data.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+Window = dict[str, Any]
+Batch = dict[str, torch.Tensor]
+TENSOR_CORE_MULTIPLE = 8
+
+
+def collate(windows: list[Window], config: Any, device: torch.device, labelled: bool) -> Batch:
+    lengths = torch.tensor([len(window["input_ids"]) for window in windows])
+    multiple = TENSOR_CORE_MULTIPLE if device.type == "cuda" else 1
+    width = -(-int(lengths.max()) // multiple) * multiple
+    padding = [config.pad_token_id or 0] * width
+    batch = {
+        "input_ids": torch.tensor([(window["input_ids"] + padding)[:width] for window in windows]),
+        "attention_mask": (torch.arange(width) < lengths[:, None]).long(),
+    }
+    if labelled:
+        batch["start_positions"] = torch.tensor([window["start_position"] for window in windows])
+        batch["end_positions"] = torch.tensor([window["end_position"] for window in windows])
+    return {name: tensor.to(device) for name, tensor in batch.items()}
+
+
+def autocast(device: torch.device) -> torch.autocast:
+    has_bf16 = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.autocast(device.type, torch.bfloat16 if has_bf16 else torch.float16, enabled=device.type == "cuda")
+
+
+def training_step(model: Any, device: torch.device) -> Callable[[Batch], None]:
+    parameters = list(model.train().parameters())
+    groups = [
+        {"params": [tensor for tensor in parameters if tensor.ndim > 1], "weight_decay": 0.01},
+        {"params": [tensor for tensor in parameters if tensor.ndim == 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=5e-5, fused=True)
+    scaler = torch.amp.GradScaler(device.type, enabled=autocast(device).fast_dtype == torch.float16)
+
+    def step(batch: Batch) -> None:
+        with autocast(device):
+            loss = model(**batch).loss
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+
+    return step
+
+
+def prediction_step(model: Any, device: torch.device) -> Callable[[Batch], None]:
+    model.eval()
+
+    def step(batch: Batch) -> None:
+        with torch.inference_mode(), autocast(device):
+            output = model(**batch)
+        output.start_logits.to("cpu", non_blocking=True)
+        output.end_logits.to("cpu", non_blocking=True)
+
+    return step
+
+
+def settled_clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+    return time.perf_counter()
+
+
+def load_model(arguments: argparse.Namespace, device: torch.device) -> tuple[Any, Any]:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model = transformers.AutoModelForQuestionAnswering.from_pretrained(
+        arguments.model, attn_implementation="sdpa", dtype=torch.float32, num_labels=2
+    ).to(device)
+    config = model.config
+    if arguments.replicas > 1 and arguments.task == "train":
+        model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    return torch.compile(model, dynamic=True) if arguments.compile else model, config
+
+
+def run_replica(rank: int, arguments: argparse.Namespace, meeting_place: str) -> None:
+    replicas, size, training = arguments.replicas, arguments.batch_size, arguments.task == "train"
+    device = torch.device("cuda", rank) if arguments.device == "cuda" else torch.device("cpu")
+    torch.set_num_threads(max(1, arguments.threads // replicas))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if replicas > 1:
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        torch.distributed.init_process_group(backend, f"file://{meeting_place}", rank=rank, world_size=replicas)
+    model, config = load_model(arguments, device)
+    step = (training_step if training else prediction_step)(model, device)
+
+    windows = [json.loads(line) for line in Path(arguments.windows).read_text().splitlines()]
+    skipped = arguments.warm_steps * size if training else 0
+    windows = windows[: skipped + arguments.steps * size] if training else windows
+    shares = [windows[first : first + size][rank::replicas] for first in range(0, len(windows), size)]
+    batches = [collate(share, config, device, training) for share in shares if share]
+    # A compiled model meets every shape once before the clock starts.
+    for batch in batches if arguments.compile else batches[: arguments.warm_steps]:
+        step(batch)
+    began = settled_clock(device)
+    for batch in batches[skipped // size :]:
+        step(batch)
+    seconds = settled_clock(device) - began
+
+    if rank == 0:
+        timed = windows[skipped:]
+        result = {
+            "windows": len(timed),
+            "tokens": sum(len(window["input_ids"]) for window in timed),
+            "padded_tokens": replicas * sum(batch["input_ids"].numel() for batch in batches[skipped // size :]),
+            "windows_per_second": len(timed) / seconds,
+            "peak_device_bytes": torch.cuda.max_memory_reserved(device) if device.type == "cuda" else None,
+            "versions": f"PyTorch {torch.__version__}, transformers {transformers.__version__}",
+        }
+        print(json.dumps(result))
+    if replicas > 1:
+        torch.distributed.destroy_process_group()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["train", "predict"])
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--windows", required=True, help="the dump; prediction reads all of it")
+    parser.add_argument("--batch-size", type=int, required=True, help="windows a step, over all replicas")
+    parser.add_argument("--steps", type=int, default=10)
+    parser.add_argument("--warm-steps", type=int, default=1)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--compile", action="store_true")
+    arguments = parser.parse_args()
+    if arguments.batch_size < arguments.replicas:
+        parser.error("--batch-size must give every replica a window")
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.replicas == 1:
+            run_replica(0, arguments, "")
+        else:
+            torch.multiprocessing.spawn(run_replica, (arguments, f"{folder}/meeting"), arguments.replicas)
+
+
+if __name__ == "__main__":
+    main()
