@@ -67,8 +67,10 @@ static bool make_up_windows(Workload *workload, const Settings *settings, Error 
     if (given == 0 || range[0] > range[1] || range[1] > longest)
         return fail_input(error, "lengths \"%s\" is not N or SHORTEST-LONGEST within max_seq_length %d",
                           settings->lengths, longest);
-    SyntheticPlan plan = {workload->materials.model.architecture->vocabulary_size, range[0], range[1],
-                          !settings->lengths, seed_for(settings, SEED_WINDOWS)};
+    const Architecture *model = workload->materials.model.architecture;
+    SyntheticPlan plan = {
+        model->vocabulary_size,          model->type_count, range[0], range[1], !settings->lengths,
+        seed_for(settings, SEED_WINDOWS)};
     workload->source = synthetic_source_new(&plan);
     return true;
 }

@@ -46,7 +46,8 @@ static FeedWindow *copy_window(Window window, size_t item, size_t index, size_t 
                          .second_type_start = first_type_length,
                          .start_position = window.start_position,
                          .end_position = window.end_position};
-    memcpy(copy->ids, window.ids, (size_t)window.length * sizeof *copy->ids);
+    if (window.length > 0)
+        memcpy(copy->ids, window.ids, (size_t)window.length * sizeof *copy->ids);
     return copy;
 }
 
@@ -81,8 +82,10 @@ static bool convert_task(ConversionPool *pool, void *cursor, size_t number) {
          at++) {
         size_t item = pool->order[at], count = 0;
         ok = source->begin(cursor, pool->epoch, item, &count, &error);
-        for (size_t i = 0; ok && i < count; i++) {
-            arrput(parcel, copy_window(source->window(cursor, i), item, i, count));
+        size_t siblings = count > 0 ? count : 1;
+        for (size_t i = 0; ok && i < siblings; i++) {
+            arrput(parcel,
+                   copy_window(count > 0 ? source->window(cursor, i) : (Window){0}, item, i, siblings));
             if (arrlen(parcel) == PARCEL_WINDOWS)
                 ok = hand_over(pool, task, &parcel, false);
         }

@@ -30,7 +30,7 @@ struct Feed {
     Error error;
 };
 
-static bool draw_next(Feed *feed, Error *error) {
+static bool draw_any(Feed *feed, Error *error) {
     size_t room = feed->plan.shuffle ? MIX_WINDOWS : 1;
     feed->next = NULL;
     while (arrlenu(feed->mix) < room) {
@@ -47,6 +47,15 @@ static bool draw_next(Feed *feed, Error *error) {
         arrdelswap(feed->mix, chosen);
     }
     return true;
+}
+
+static bool draw_next(Feed *feed, Error *error) {
+    bool ok = draw_any(feed, error);
+    for (; ok && feed->next && feed->next->length == 0; ok = draw_any(feed, error)) {
+        feed->items_done++;
+        free(feed->next);
+    }
+    return ok;
 }
 
 static FeedWindow *take_next(Feed *feed) {

@@ -3,7 +3,8 @@
 
 #include "squad/windows.h"
 
-/* A window on its way to a device. One allocation, released with free(). */
+/* A window on its way to a device. One allocation, released with free(). One of length 0 stands for an item
+ * without any, so that the item counts in the epoch's progress. */
 typedef struct {
     uint32_t item;
     uint32_t index, siblings; /* it is window `index` of the `siblings` that its item has */

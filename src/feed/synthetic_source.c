@@ -24,7 +24,7 @@ static void *open_cursor(Source *source) {
     cursor->ids = allocate((size_t)cursor->plan->longest, sizeof *cursor->ids);
     cursor->types = allocate((size_t)cursor->plan->longest, sizeof *cursor->types);
     for (int i = QUESTION_TOKENS; i < cursor->plan->longest; i++)
-        cursor->types[i] = 1;
+        cursor->types[i] = cursor->plan->type_count > 1;
     return cursor;
 }
 

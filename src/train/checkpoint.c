@@ -40,6 +40,7 @@ static const Field FIELDS[] = {
     {"epoch_windows", FIELD_INT64, offsetof(Standing, position.windows), MOST_EXACT},
     {"warmup_end", FIELD_DOUBLE, offsetof(Standing, warmup_end), 1},
     {"updates", FIELD_INT, offsetof(Standing, optimizer.updates), INT32_MAX},
+    {"scales_loss", FIELD_BOOL, offsetof(Standing, scales_loss), 1},
     {"loss_scale", FIELD_FLOAT, offsetof(Standing, optimizer.loss_scale), 3e38},
     {"steps_at_scale", FIELD_INT, offsetof(Standing, optimizer.steps_at_scale), INT32_MAX},
     {"evaluation_due", FIELD_BOOL, offsetof(Standing, evaluation_due), 1},

@@ -12,6 +12,7 @@ typedef struct {
     FeedPosition position; /* in this stage */
     double warmup_end;     /* see RateCurve */
     StepState optimizer;
+    bool scales_loss;
     bool evaluation_due; /* a signal cut this step's evaluation short */
     int max_tokens;
     int64_t train_windows;

@@ -107,11 +107,24 @@ void replica_free(Replica *replica) {
     optimizer_free(&replica->optimizer);
 }
 
+static bool await_inbox(Replica *replica, const Inbox *inbox) {
+    return member_wait(replica->member, inbox->used, inbox->step, "a pass through the model");
+}
+
+bool replica_await_passes(Replica *replica, int64_t step) {
+    for (int age = 0; age < INBOXES; age++) {
+        const Inbox *inbox = &replica->inboxes[(replica->passes_sent + age) % INBOXES];
+        if (inbox->step <= step && !await_inbox(replica, inbox))
+            return false;
+    }
+    return true;
+}
+
 Inbox *replica_receive(Replica *replica, const Pass *pass, Batch *batch) {
     Member *member = replica->member;
     const Backend *backend = member->backend;
     Inbox *inbox = &replica->inboxes[replica->passes_sent++ % INBOXES];
-    if (!member_wait(member, inbox->used, inbox->step, "a pass through the model"))
+    if (!await_inbox(replica, inbox))
         return NULL;
     inbox->step = member->step;
     memcpy(inbox->pinned, pass->block, pass->packed.bytes);

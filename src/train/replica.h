@@ -55,3 +55,6 @@ void replica_free(Replica *replica); /* its host side, from any thread; accepts 
 /* Uploads a pass beside the computing. When the work that reads `batch` is queued, call replica_release(). */
 Inbox *replica_receive(Replica *replica, const Pass *pass, Batch *batch);
 void replica_release(Replica *replica, Inbox *inbox);
+
+/* Waits for the passes up to a step one by one, so that each counts as progress. */
+bool replica_await_passes(Replica *replica, int64_t step);

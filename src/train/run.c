@@ -63,6 +63,7 @@ static Standing start_of_stage(const Run *run, Stage stage) {
     standing.stage = stage;
     standing.position = (FeedPosition){0};
     standing.warmup_end = 0;
+    standing.scales_loss = run->machine->precision == PRECISION_FP16;
     standing.optimizer = optimizer_fresh_state(run->machine->precision);
     return standing;
 }
@@ -77,6 +78,21 @@ static Checkpoint first_state(Run *run, size_t count) {
                             start_of_stage(run, lesson->has_backbone_stage ? STAGE_BACKBONE : STAGE_ANSWERS),
                         .count = count,
                         .state.weights = weights};
+}
+
+/* A resumed run may have another precision, and may have given up keep_best. */
+static void adapt_to_settings(const Run *run, Checkpoint *state) {
+    Standing *standing = &state->standing;
+    bool scales_loss = run->machine->precision == PRECISION_FP16;
+    if (scales_loss != standing->scales_loss) {
+        standing->scales_loss = scales_loss;
+        standing->optimizer.loss_scale = optimizer_fresh_state(run->machine->precision).loss_scale;
+    }
+    if (!run->settings->keep_best) {
+        free(state->best_weights);
+        state->best_weights = NULL;
+        standing->best_step = 0;
+    }
 }
 
 static bool find_state(Run *run, Checkpoint *state, Error *error) {
@@ -94,12 +110,13 @@ static bool find_state(Run *run, Checkpoint *state, Error *error) {
         return fail_input(error, "%s holds checkpoints of another model. Add --overwrite.", run->folder.path);
     free(materials->model.weights);
     materials->model.weights = NULL;
-    /* The precision may have changed, and a loss scale belongs to fp16 alone. */
-    StepState *optimizer = &state->standing.optimizer;
-    if (run->machine->precision != PRECISION_FP16 || optimizer->loss_scale <= 1)
-        optimizer->loss_scale = optimizer_fresh_state(run->machine->precision).loss_scale;
+    adapt_to_settings(run, state);
     say("Resuming after step %lld.", (long long)state->standing.step);
     return true;
+}
+
+static void let_checkpoint_finish(void *store) {
+    checkpoint_store_await(store, &(Error){0});
 }
 
 static bool start_devices(Run *run, Error *error) {
@@ -117,6 +134,7 @@ static bool start_devices(Run *run, Error *error) {
                                         state.standing.stage == STAGE_BACKBONE, error);
     }
     if (ok) {
+        team_before_exit(run->engine->team, let_checkpoint_finish, run->checkpoints);
         run->standing = state.standing;
         run->standing.max_tokens = run->engine->max_tokens;
         run->weights = state.state.weights;

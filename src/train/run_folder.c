@@ -58,17 +58,16 @@ static bool find_files(const char *folder, const char *subfolder, const char *co
     return ok;
 }
 
-static bool find_model_files(const char *folder, char ***paths, Error *error) {
-    return find_files(folder, NULL, MODEL_FILES, paths, error) &&
-           find_files(folder, NULL, TOKENIZER_FILES, paths, error) &&
-           find_files(folder, BACKBONE_FOLDER, MODEL_FILES, paths, error) &&
-           find_files(folder, BACKBONE_FOLDER, TOKENIZER_FILES, paths, error);
+static bool find_model_files(const char *folder, const char *subfolder, char ***paths, Error *error) {
+    return find_files(folder, subfolder, MODEL_FILES, paths, error) &&
+           find_files(folder, subfolder, TOKENIZER_FILES, paths, error);
 }
 
 static bool find_run_files(const char *folder, char ***paths, Error *error) {
     return find_files(folder, NULL, RESULT_FILES, paths, error) &&
            find_files(folder, CHECKPOINTS_FOLDER, CHECKPOINT_FILES, paths, error) &&
-           find_model_files(folder, paths, error);
+           find_model_files(folder, NULL, paths, error) &&
+           find_model_files(folder, BACKBONE_FOLDER, paths, error);
 }
 
 static bool take_lock(RunFolder *folder, Error *error) {
@@ -143,8 +142,7 @@ static bool inspect_own(RunFolder *folder, Error *error) {
 /* Without an identity there is no telling who wrote a file, so none that a run would replace may be there. */
 static bool inspect_foreign(const RunFolder *folder, Error *error) {
     char **paths = NULL;
-    bool ok = folder->overwrite ? find_model_files(folder->path, &paths, error)
-                                : find_run_files(folder->path, &paths, error);
+    bool ok = find_run_files(folder->path, &paths, error);
     if (ok && paths)
         ok = fail_input(
             error,

@@ -1,15 +1,23 @@
 #include "train/signals.h"
 
+#include "base/clock.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <unistd.h>
 
+/* `timeout` signals the program and then its process group, which is one request and not two. */
+static const double ECHO_SECONDS = 0.1;
+
 static atomic_int received;
+static _Atomic double received_at;
 
 static void on_signal(int number) {
-    int none = 0;
-    if (!atomic_compare_exchange_strong(&received, &none, number))
+    double now = clock_seconds(), first_at = 0;
+    if (atomic_compare_exchange_strong(&received_at, &first_at, now))
+        received = number;
+    else if (now - first_at > ECHO_SECONDS || (received && received != number))
         _exit(STATUS_SIGNAL + number);
 }
 

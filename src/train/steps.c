@@ -104,7 +104,8 @@ static bool fail_not_finite(const Stretch *stretch, const StepResult *result, Er
 static bool collect_result(Replica *replica, const Stretch *stretch, const Order *order) {
     Member *member = replica->member;
     const Receipt *receipt = &replica->receipts[order->number % STEPS_IN_FLIGHT];
-    if (!member_wait(member, receipt->done, order->number, "the passes and the update"))
+    if (!replica_await_passes(replica, order->number) ||
+        !member_wait(member, receipt->done, order->number, "the update"))
         return false;
     if (member->rank > 0)
         return true;

@@ -19,6 +19,8 @@ struct Team {
     Member *members;
     pthread_t *threads;
     int threads_started;
+    void (*rescue)(void *context);
+    void *rescue_context;
 
     Monitor monitor;
     Group *group;
@@ -121,6 +123,11 @@ static void *abort_collectives(void *argument) {
     return NULL;
 }
 
+void team_before_exit(Team *team, void (*rescue)(void *context), void *context) {
+    team->rescue = rescue;
+    team->rescue_context = context;
+}
+
 /* With the monitor held. Aborting can hang as well, so it gets a thread of its own. */
 static void wind_down(Team *team) {
     pthread_t aborter;
@@ -129,8 +136,11 @@ static void wind_down(Team *team) {
     bool has_aborter = team->aborting;
     double deadline = clock_seconds() + GRACE_SECONDS;
     while (team->busy > 0 || team->aborting) {
-        if (team->machine.is_gpu && clock_seconds() > deadline)
+        if (team->machine.is_gpu && clock_seconds() > deadline) {
+            if (team->rescue)
+                team->rescue(team->rescue_context);
             exit_now(&team->error);
+        }
         monitor_wait_for(&team->monitor, WATCHDOG_PERIOD_SECONDS);
     }
     if (has_aborter)

@@ -16,6 +16,9 @@ Team *team_open(const Machine *machine, Error *error);
 /* `phase` names the job in messages, as in "during evaluation". */
 bool team_run(Team *team, const char *phase, Job job, void *context, Error *error);
 
+/* A thread that is stuck in the driver ends the process from inside team_run(). This is called first. */
+void team_before_exit(Team *team, void (*rescue)(void *context), void *context);
+
 void team_close(Team *team); /* accepts NULL */
 
 /* For members. The barrier is false if the team has failed. */

@@ -4,7 +4,10 @@
 #include "base/containers.h"
 #include "train/signals.h"
 
-static const double PATIENCE_AFTER_SIGNAL_SECONDS = 5;
+#include <signal.h>
+
+/* Someone waits at the terminal after Ctrl-C. A scheduler's SIGTERM leaves a slow step time to be saved. */
+static const double PATIENCE_AFTER_SIGINT_SECONDS = 5, PATIENCE_AFTER_SIGTERM_SECONDS = 60;
 
 typedef struct {
     long long beats;
@@ -83,8 +86,10 @@ static bool name_culprits(const Watchdog *watchdog, long long fewest_marks, doub
 bool watchdog_look(Watchdog *watchdog, Error *error) {
     /* Time during which the whole process was suspended is not the GPU's fault. */
     double now = clock_seconds(), seconds = fmin(now - watchdog->looked_at, 5 * WATCHDOG_PERIOD_SECONDS);
-    double patience =
-        signal_received() ? fmin(watchdog->timeout, PATIENCE_AFTER_SIGNAL_SECONDS) : watchdog->timeout;
+    double patience = watchdog->timeout;
+    if (signal_received())
+        patience = fmin(patience, signal_received() == SIGINT ? PATIENCE_AFTER_SIGINT_SECONDS
+                                                              : PATIENCE_AFTER_SIGTERM_SECONDS);
     watchdog->looked_at = now;
     long long fewest_marks = INT64_MAX;
     for (int rank = 0; rank < watchdog->count; rank++) {

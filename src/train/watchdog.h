@@ -10,6 +10,6 @@ typedef struct Watchdog Watchdog;
 Watchdog *watchdog_new(Member *members, int count, double timeout);
 void watchdog_free(Watchdog *watchdog);
 
-/* Call it about once a period. False if a GPU has made no progress for the timeout, or for a few seconds
+/* Call it about once a period. False if a GPU has made no progress for the timeout, or for less
  * after the user asked to stop. */
 bool watchdog_look(Watchdog *watchdog, Error *error);

@@ -56,7 +56,9 @@ def test_emulated_gpus_agree_with_the_cpu(squadtrain, emulated, narrow, precisio
 
 
 def test_a_copy_of_the_teacher_has_nothing_to_learn(squadtrain):
-    run = train(squadtrain, "run", *BOTH_STAGES, "--dropout", 0, "--learning-rate", 1e-9, "--backbone-learning-rate", 1e-9)
+    run = train(
+        squadtrain, "run", *BOTH_STAGES, "--dropout", 0, "--learning-rate", 1e-9, "--backbone-learning-rate", 1e-9
+    )
     assert max(abs(loss) for loss in run.column("loss")) < 1e-5
 
 
@@ -71,7 +73,9 @@ def test_the_backbone_learns_from_plain_text_alone(squadtrain, narrow, tmp_path)
 
 def test_an_epoch_covers_originals_and_variants(squadtrain):
     flags = (*TEACHER, "--layers", 1, "--epochs", 1, "--max-seq-length", 128, "--batch-size", 12)
-    run = train(squadtrain, "run", *flags, "--augment", 2, "--shuffle", "false", "--dropout", 0, "--learning-rate", 1e-12)
+    run = train(
+        squadtrain, "run", *flags, "--augment", 2, "--shuffle", "false", "--dropout", 0, "--learning-rate", 1e-12
+    )
     assert run.summary["train_windows"] == 36
     assert len({round(loss, 4) for loss in run.column("loss")}) == 3
 

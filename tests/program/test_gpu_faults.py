@@ -108,5 +108,9 @@ def test_the_self_check_stops_any_other_wrong_kernel(emulated, tmp_path, kernel)
 
 
 def test_replicas_that_drift_apart_save_nothing(emulated, tmp_path):
-    outcome = emulated(*job(emulated, "run", *QUICK, "--max-steps", 2), status=1, env={"EMU_GPUS": 2, "EMU_FAIL": "wrong:1:adamw_words"})
+    outcome = emulated(
+        *job(emulated, "run", *QUICK, "--max-steps", 2),
+        status=1,
+        env={"EMU_GPUS": 2, "EMU_FAIL": "wrong:1:adamw_words"},
+    )
     assert "replica 1 differ" in outcome.stderr and not Run(tmp_path / "run").checkpoints

@@ -68,7 +68,9 @@ def test_a_file_without_answers_is_predicted_and_not_scored(squadtrain, tmp_path
 def test_predict_leaves_a_training_run_alone(squadtrain):
     run = train(squadtrain, "run", "--max-steps", 1, dev=True)
     before = tree(run.path)
-    assert "training run" in squadtrain.refuses("predict", "--model", "run", "--dev-file", "dev.jsonl", "--output-dir", "run")
+    assert "training run" in squadtrain.refuses(
+        "predict", "--model", "run", "--dev-file", "dev.jsonl", "--output-dir", "run"
+    )
     assert tree(run.path) == before
 
 

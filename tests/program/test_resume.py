@@ -8,7 +8,17 @@ import struct
 import time
 
 import pytest
-from training import MODELS, Run, assert_close, assert_identical, assert_same_training, job, train, tree, write_questions
+from training import (
+    MODELS,
+    Run,
+    assert_close,
+    assert_identical,
+    assert_same_training,
+    job,
+    train,
+    tree,
+    write_questions,
+)
 
 LONG = ("--max-steps", 300, "--eval-steps", 40, "--warmup-steps", 30)
 
@@ -77,10 +87,11 @@ def test_a_second_signal_exits_at_once(emulated):
         while process.poll() is None and not (emulated.folder / "run" / "metrics.jsonl").exists():
             time.sleep(0.01)
         await_lines(process, Run(emulated.folder / "run"), 2)
-        process.send_signal(signal.SIGINT)
-        process.send_signal(signal.SIGTERM)
+        while process.poll() is None:
+            process.send_signal(signal.SIGTERM)
+            time.sleep(0.2)
         stderr = process.communicate()[1]
-    assert process.returncode in (128 + signal.SIGINT, 128 + signal.SIGTERM) and "stopped by" not in stderr
+    assert process.returncode == 128 + signal.SIGTERM and "stopped by" not in stderr
 
 
 def test_a_run_resumes_on_other_devices(squadtrain, emulated):
@@ -96,7 +107,10 @@ def test_a_run_resumes_on_other_devices(squadtrain, emulated):
 
 @pytest.mark.parametrize("architecture", [90, 75])
 def test_a_16_bit_run_resumes_with_the_same_bytes(emulated, tmp_path, architecture):
-    flags, env = ("--max-steps", 7, "--save-steps", 5, "--self-check", "false"), {"EMU_GPUS": 2, "EMU_ARCH": architecture}
+    flags, env = (
+        ("--max-steps", 7, "--save-steps", 5, "--self-check", "false"),
+        {"EMU_GPUS": 2, "EMU_ARCH": architecture},
+    )
     reference = train(emulated, "reference", *flags, env=env)
     run = Run(shutil.copytree(reference.path, tmp_path / "run"))
     roll_back(run)
@@ -145,6 +159,13 @@ def test_a_stored_run_of_each_format_version_resumes(squadtrain, fixtures, tmp_p
         copy = shutil.copytree(folder, tmp_path / folder.name)
         assert "Resuming after step 3." in squadtrain("run/run.ini", *moved, cwd=copy).stderr
         assert_close(Run(copy / "run").column("loss"), json.loads((folder / "losses.json").read_text()), 1e-4)
+
+
+def test_keep_best_may_be_given_up_on_a_resume(squadtrain):
+    flags = ("--max-steps", 8, "--save-steps", 5, "--eval-steps", 2)
+    reference = train(squadtrain, "reference", *flags, dev=True)
+    roll_back(train(squadtrain, "run", *flags, "--keep-best", dev=True))
+    assert_identical(train(squadtrain, "run", *flags, dev=True), reference)
 
 
 def test_a_finished_run_prints_its_summary(squadtrain):
@@ -205,15 +226,23 @@ def test_overwrite_never_removes_what_it_is_about_to_load(squadtrain, tmp_path):
     run = train(squadtrain, "run", *flags, "--dev-fraction", 0.25)
     (tmp_path / "link").symlink_to("run")
     before = tree(run.path)
-    inputs = [("--model", "link"), ("--model", "run/backbone"), ("--teacher", "run"), ("--dev-file", "run/held_out.json")]
+    inputs = [
+        ("--model", "link"),
+        ("--model", "run/backbone"),
+        ("--teacher", "run"),
+        ("--dev-file", "run/held_out.json"),
+    ]
     for flags in inputs:
         assert "would replace it" in squadtrain.refuses(*job(squadtrain, "run", *flags, "--overwrite"))
     assert tree(run.path) == before
 
 
 @pytest.mark.parametrize("flags", [(), ("--overwrite",)])
-def test_another_programs_model_is_never_replaced(squadtrain, tmp_path, flags):
-    folder = shutil.copytree(MODELS / "distilbert", tmp_path / "run")
+@pytest.mark.parametrize("name", ["config.json", "vocab.txt", "run.ini", "predictions.json"])
+def test_another_programs_files_are_never_replaced(squadtrain, tmp_path, flags, name):
+    folder = tmp_path / "run"
+    folder.mkdir()
+    (folder / name).write_text("mine")
     before = tree(folder)
     assert "would be replaced" in squadtrain.refuses(*job(squadtrain, "run", *flags))
     assert tree(folder) == before
@@ -227,7 +256,20 @@ def test_a_folder_that_cannot_be_made_is_found_before_training(squadtrain, tmp_p
 
 @pytest.mark.asan
 def test_a_loss_that_is_not_finite_stops_the_run(squadtrain, tmp_path):
-    flags = ("--max-steps", 20, "--save-steps", 1, "--learning-rate", 1e18, "--warmup-steps", 5, "--device", "cpu", "-g", 2)
+    flags = (
+        "--max-steps",
+        20,
+        "--save-steps",
+        1,
+        "--learning-rate",
+        1e18,
+        "--warmup-steps",
+        5,
+        "--device",
+        "cpu",
+        "-g",
+        2,
+    )
     line = squadtrain(*job(squadtrain, "run", *flags), status=1).stderr.splitlines()[-1]
     run = Run(tmp_path / "run")
     last_good = run.steps_with("loss")[-1]

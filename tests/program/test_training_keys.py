@@ -10,7 +10,9 @@ from training import MODELS, Run, assert_identical, job, train, tree, write_ques
 
 def windows_in(squadtrain, path, *extra):
     window_flags = ("--max-seq-length", 40, "--max-query-length", 12, "--doc-stride", 16)
-    return squadtrain("features", "--model", MODELS / "bert", "--train-file", path, *window_flags, *extra).result["windows"]
+    return squadtrain("features", "--model", MODELS / "bert", "--train-file", path, *window_flags, *extra).result[
+        "windows"
+    ]
 
 
 @pytest.mark.asan
@@ -26,14 +28,27 @@ def test_a_run_leaves_its_files_and_prints_its_summary(squadtrain, tmp_path):
     assert run.steps_with("loss") == list(range(1, 2 * steps + 1))
     assert run.steps_with("f1") == [steps, 2 * steps]
     assert set(run.lines[0]) == {"step", "loss", "learning_rate", "grad_norm", "windows_per_second"}
-    assert {"config.json", "tokenizer_config.json", "null_odds.json", "report.html"} <= {p.name for p in run.path.iterdir()}
+    assert {"config.json", "tokenizer_config.json", "null_odds.json", "report.html"} <= {
+        p.name for p in run.path.iterdir()
+    }
     scored = squadtrain("score", "--dev-file", "dev.jsonl", "--predictions", "run/predictions.json").result
     assert scored["f1"] == run.summary["f1"]
 
 
 def test_training_learns(squadtrain, tmp_path):
     write_questions(tmp_path / "more.jsonl", count=200, seed=2)
-    flags = ("--train-file", "more.jsonl", "--max-steps", 600, "--batch-size", 8, "--learning-rate", 1e-2, "--dropout", 0)
+    flags = (
+        "--train-file",
+        "more.jsonl",
+        "--max-steps",
+        600,
+        "--batch-size",
+        8,
+        "--learning-rate",
+        1e-2,
+        "--dropout",
+        0,
+    )
     run = train(squadtrain, "run", *flags, "--max-seq-length", 128, dev=True)
     assert run.summary["exact_match"] > 80
 
@@ -100,10 +115,15 @@ def test_keep_best_exports_the_best_step(squadtrain):
 
 def test_dev_fraction_holds_out_contexts_and_writes_them(squadtrain):
     def held_out(folder, seed):
-        run = train(squadtrain, folder, "--dev-fraction", 0.25, "--split-seed", seed, "--max-seq-length", 128, "--epochs", 1)
+        run = train(
+            squadtrain, folder, "--dev-fraction", 0.25, "--split-seed", seed, "--max-seq-length", 128, "--epochs", 1
+        )
         assert (run.summary["total"], run.summary["train_windows"]) == (3, 9)
         predictions = run.path / "predictions.json"
-        assert squadtrain("score", "--dev-file", run.path / "held_out.json", "--predictions", predictions).result["total"] == 3
+        assert (
+            squadtrain("score", "--dev-file", run.path / "held_out.json", "--predictions", predictions).result["total"]
+            == 3
+        )
         return set(json.loads(predictions.read_text()))
 
     assert held_out("a", 0) != held_out("b", 1)

@@ -94,6 +94,7 @@ static void each_epoch_has_every_window_once(void **state) {
         }
         assert_true(steps[i]->ends_epoch || step_window_count(steps[i]) == plan.batch_size);
         assert_int_equal(steps[i]->last, i == arrlen(steps) - 1);
+        assert_true(steps[i]->progress_after - steps[i]->progress_before < 0.06); /* empty items count too */
         epochs += steps[i]->ends_epoch;
     }
     for (size_t item = 0; item < ITEMS; item++)
