@@ -140,6 +140,7 @@ make_inputs() {
 END
     printf '%s\n' '[PAD]' '[UNK]' '[CLS]' '[SEP]' '[MASK]' w{100..299} >"$work/model/vocab.txt"
     awk -v longest="$1" 'BEGIN {
+        print "{\"data\": [{\"paragraphs\": ["
         for (question = 0; question < 80; question++) {
             words = 8 + question * 37 % longest
             context = ""
@@ -147,15 +148,16 @@ END
                 context = context "w" (100 + (state = (state * 75 + 74) % 65537) % 200) " "
             start = 5 * (state % words)
             answer = substr(context, start + 1, 4)
-            printf "{\"id\": \"%d\", \"context\": \"%s\", \"question\": \"%s\", ", question, context, answer
-            printf "\"answers\": {\"text\": [\"%s\"], \"answer_start\": [%d]}}\n", answer, start
+            printf "%s{\"context\": \"%s\", \"qas\": [{\"id\": \"%d\", ", question ? "," : "", context, question
+            printf "\"question\": \"%s\", \"answers\": [{\"text\": \"%s\", \"answer_start\": %d}]}]}\n", answer, answer, start
         }
-    }' >"$work/questions.jsonl"
+        print "]}]}"
+    }' >"$work/questions.json"
 }
 
 # train NAME FLAG ...
 train() {
-    limited "$program" train --model "$work/model" --random-init --train-file "$work/questions.jsonl" \
+    limited "$program" train --model "$work/model" --random-init --train-file "$work/questions.json" \
         --batch-size 8 --max-steps "$steps" --learning-rate 1e-4 --adam-epsilon 1e-4 --log-steps 1 \
         --max-tokens 4096 --timeout 60 --output-dir "$work/$1" "${@:2}" >/dev/null
 }
@@ -207,6 +209,21 @@ benchmark() {
     return $status
 }
 
+# One step gives a BERT-base that both sides load. torch.compile would not fit in the time.
+against_pytorch() {
+    ! $emulated || skip "it needs a real GPU" || return
+    limited python3 -c 'import torch, transformers; assert torch.cuda.is_available()' ||
+        skip "python3 has no transformers, or no PyTorch for CUDA" || return
+    cp -r "$work/model" "$work/base-shape"
+    cat >"$work/base-shape/config.json" <<'END'
+{"model_type": "bert", "num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12,
+ "intermediate_size": 3072, "vocab_size": 30522, "max_position_embeddings": 512}
+END
+    train base --model "$work/base-shape" -g 1 --max-steps 1 &&
+        limited python3 "$top/bench/compare.py" --program "$program" --device cuda --only base-train --steps 30 \
+            --no-compile --model "$work/base" --train-file "$work/questions.json"
+}
+
 # Only our own kernels are watched: NCCL's spin on flags by design.
 sanitize() {
     ! $emulated || skip "it needs a real GPU" || return
@@ -217,7 +234,7 @@ sanitize() {
         "$program" doctor -g 1 --timeout 120 | grep -v '^{'
 }
 
-if $rebuild; then part "Rebuilding cu/" 240 rebuild_backend; fi
+if $rebuild; then part "Rebuilding cu/" $((minutes * 60)) rebuild_backend; fi
 find_libraries
 part "nvidia-smi" 20 describe_machine
 part "doctor" 90 run_doctor
@@ -237,6 +254,7 @@ part "compute-sanitizer: races" 90 sanitize racecheck
 part "compute-sanitizer: barriers" 60 sanitize synccheck
 part "The same run twice" 80 same_bytes_twice
 part "Distilling against the CPU" 40 same_losses student cpu-student 0.02 -g 1 "${distilling[@]}"
+part "Beside PyTorch, 1 GPU" 120 against_pytorch
 if ! $emulated; then part "doctor --thorough" 60 run_doctor -g 1 --thorough; fi
 
 echo "$failures parts failed. The report is $output/report.md" >&2

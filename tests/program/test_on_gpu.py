@@ -46,6 +46,7 @@ def test_faults_fail_their_parts_and_the_rest_still_run(on_gpu, build, tmp_path)
         "compute-sanitizer: barriers": "skipped",
         "The same run twice": "FAILED",
         "Distilling against the CPU": "passed",
+        "Beside PyTorch, 1 GPU": "skipped",
     }
     report = (tmp_path / "out" / "report.md").read_text()
     assert "These GPUs were emulated" in report
