@@ -22,9 +22,9 @@ static bool is_named(const char *operation, const char *name) {
     return strcmp(operation, name) == 0;
 }
 
-static bool is_needed(const char *operation, const Blueprint *blueprint) {
+static bool is_needed(const char *operation, const Blueprint *blueprint, bool plain) {
     if (is_named(operation, "attention"))
-        return blueprint->settings->attention != ATTENTION_PLAIN;
+        return !plain;
     if (is_named(operation, "relation_loss") || is_named(operation, "cosine_loss"))
         return blueprint->lesson && blueprint->lesson->has_backbone_stage;
     return true;
@@ -32,23 +32,28 @@ static bool is_needed(const char *operation, const Blueprint *blueprint) {
 
 bool self_check(Member *member, const Blueprint *blueprint, bool *needs_plain_attention) {
     member->pulse.operation = "the self-check";
-    for (int i = 0; twin_operation(i); i++) {
-        if (!is_needed(twin_operation(i), blueprint))
-            continue;
+    for (int i = 0; twin_operation(i);) {
+        const char *operation = twin_operation(i);
+        bool plain = *needs_plain_attention || blueprint->settings->attention == ATTENTION_PLAIN;
         Trial trial = {.member = member};
         TwinOptions options = {.backend = member->backend,
                                .device = member->device,
                                .precision = blueprint->precision,
-                               .only = twin_operation(i),
+                               .only = operation,
+                               .plain_relations = plain,
                                .timeout_seconds = blueprint->settings->timeout,
                                .context = &trial,
                                .report = note_result};
         TwinTally tally = {0};
-        if (!twin_compare(&options, &tally, &member->error))
+        if (is_needed(operation, blueprint, plain) && !twin_compare(&options, &tally, &member->error))
             return error_prefix(&member->error, "the self-check of GPU %d could not run", member->rank);
-        if (tally.failures > 0 && is_named(options.only, "attention"))
-            *needs_plain_attention = true;
-        else if (tally.failures > 0)
+        bool on_tensor_cores =
+            !plain && (is_named(operation, "attention") || is_named(operation, "relation_loss"));
+        if (tally.failures == 0)
+            i++;
+        else if (on_tensor_cores)
+            *needs_plain_attention = true; /* and the operation gets a second try */
+        else
             return fail(&member->error, "GPU %d failed its self-check, in %s. Run `squadtrain doctor`.",
                         member->rank, trial.problem);
     }

@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from training import Run, assert_close, job, train
+from training import MODELS, Run, assert_close, job, train
 
 QUICK = ("--max-steps", 3, "--layers", 1, "--self-check", "false")
 
@@ -94,9 +94,11 @@ def test_auto_max_tokens_fits_the_memory(emulated):
     assert chosen(56) < chosen(4096)
 
 
-def test_the_self_check_falls_back_from_wrong_tensor_core_attention(emulated, squadtrain, tmp_path):
-    reference = train(squadtrain, "reference", "--max-steps", 3)
-    outcome = emulated(*job(emulated, "run", "--max-steps", 3), env={"EMU_FAIL": "wrong:0:attention_keys"})
+@pytest.mark.parametrize("kernel", ["attention_keys", "relation"])
+def test_the_self_check_falls_back_from_wrong_tensor_cores(emulated, squadtrain, tmp_path, kernel):
+    flags = ("--max-steps", 1, "--teacher", MODELS / "bert", "--layers", 1, "--backbone-epochs", 0.1)
+    reference = train(squadtrain, "reference", *flags)
+    outcome = emulated(*job(emulated, "run", *flags), env={"EMU_FAIL": f"wrong:0:{kernel}"})
     assert "plain kernel" in outcome.stderr
     assert_close(Run(tmp_path / "run").column("loss"), reference.column("loss"), 2e-2)
 
