@@ -16,6 +16,7 @@ import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,14 @@ class Job:
     model: str
     batch_size: int  # for each GPU; in prediction only the peer has one
     steps: int
+    in_order: bool = False  # neighbouring questions share a context, so the peer needs little padding
 
 
 JOBS = {
     "cpu": [
-        Job("minilm-train", "train", MINILM, 16, 4),
-        Job("minilm-predict", "predict", MINILM, 8, 32),
+        Job("minilm-train", "train", MINILM, 16, 3),
+        Job("minilm-predict", "predict", MINILM, 8, 16),
+        Job("minilm-predict-in-order", "predict", MINILM, 8, 16, in_order=True),
         Job("base-train", "train", BASE, 12, 2),
     ],
     "cuda": [Job("base-train", "train", BASE, 32, 100), Job("base-predict", "predict", BASE, 128, 80)],
@@ -74,15 +77,19 @@ def read_questions(program: str, name: str, part: str) -> list[Result]:
 
 
 def write_questions(job: Job, arguments: argparse.Namespace, path: Path) -> None:
-    """Training gets a shuffled sample, as in an epoch. Prediction keeps the file's order, which needs less padding."""
-    if job.task == "train":
-        questions = read_questions(arguments.program, arguments.train_file, "train")
-        random.Random(0).shuffle(questions)
+    """A seeded sample of the file: single questions, or for `in_order` whole batches of neighbours."""
+    training = job.task == "train"
+    name, part = (arguments.train_file, "train") if training else (arguments.dev_file, "dev")
+    questions = read_questions(arguments.program, name, part)
+    run_length = job.batch_size if job.in_order else 1
+    runs = [questions[first : first + run_length] for first in range(0, len(questions), run_length)]
+    random.Random(0).shuffle(runs)
+    questions = [question for neighbours in runs for question in neighbours]
+    if training:
         spare_steps = 10  # for warm-up and the profile
-        count = (job.steps + spare_steps) * job.batch_size
-        questions = [questions[i % len(questions)] for i in range(count)]
+        questions = list(islice(cycle(questions), (job.steps + spare_steps) * job.batch_size))
     else:
-        questions = read_questions(arguments.program, arguments.dev_file, "dev")[: job.steps * job.batch_size]
+        questions = questions[: job.steps * job.batch_size]
     path.write_text(json.dumps({"data": [{"paragraphs": questions}]}))
 
 

@@ -1,4 +1,4 @@
-/* Collectives between the threads of CPU replicas. */
+/* Collectives between the threads of CPU replicas. Runs under TSan. */
 #include "base/memory.h"
 #include "base/random.h"
 #include "device/cpu/cpu.h"

@@ -6,6 +6,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -29,12 +30,18 @@ static double compare(const Backend *backend, int threads, const Backend *refere
                            .context = &worst,
                            .report = keep_worst,
                            .reference = reference};
-    TwinTally tally;
-    twin_compare(&options, &tally, &error);
+    int cases = 0, failures = 0;
+    for (int i = 0; (options.only = twin_operation(i)); i++) {
+        TwinTally tally = {0};
+        if (strcmp(options.only, "plain_attention") != 0) /* on the CPU, the same code as "attention" */
+            twin_compare(&options, &tally, &error);
+        cases += tally.cases;
+        failures += tally.failures;
+    }
     backend->close(device);
     assert_string_equal(error.message, "");
-    assert_true(tally.cases > 100);
-    assert_int_equal(tally.failures, 0);
+    assert_true(cases > 90);
+    assert_int_equal(failures, 0);
     return worst;
 }
 
@@ -66,8 +73,8 @@ static void thread_count_changes_no_value(void **state) {
 #ifdef __SANITIZE_THREAD__
     skip(); /* it cannot see how the system's OpenMP synchronises */
 #endif
-    assert_true(compare(backend_cpu(), 2, backend_cpu()) == 0);
     assert_true(compare(backend_cpu(), 7, backend_cpu()) == 0);
+    assert_true(compare(cpu_backend_for(CPU_PORTABLE), 2, cpu_backend_for(CPU_PORTABLE)) == 0);
 }
 
 int main(void) {
