@@ -31,8 +31,9 @@ enum { COMMIT_DIGITS = 40, LONGEST_NAME = 128 };
 
 static const char *const TOKENIZER_SETTINGS[] = {"tokenizer_config.json", "special_tokens_map.json",
                                                  "added_tokens.json", "merges.txt"};
-static const char *const VOCABULARIES[] = {"tokenizer.json", "vocab.txt", "vocab.json", "spiece.model",
-                                           "sentencepiece.bpe.model"};
+static const char *const VOCABULARIES[] = {
+    "tokenizer.json",          "vocab.txt",          "vocab.json", "spiece.model",
+    "sentencepiece.bpe.model", "sentencepiece.model"};
 static const char *const PICKLED_WEIGHTS[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
 
 typedef struct {

@@ -2,62 +2,25 @@
 #include "cli/commands.h"
 
 #include "base/containers.h"
-#include "base/hub.h"
+#include "base/files.h"
 #include "base/terminal.h"
 #include "cli/settings.h"
 #include "device/device.h"
 #include "squad/survey.h"
-#include "train/loaded_model.h"
+#include "train/materials.h"
 #include "train/seeds.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
 
-static size_t limit_of(int max_examples) {
-    return max_examples == UNSET ? 0 : (size_t)max_examples;
-}
-
-static char *find_data(const Settings *settings, const char *name, DataPart part, Error *error) {
-    char *path = hub_find_data(name, part, settings->cache_dir, error);
-    struct stat data, dump;
-    if (path && settings->dump && stat(path, &data) == 0 && stat(settings->dump, &dump) == 0 &&
-        S_ISREG(data.st_mode) && data.st_dev == dump.st_dev && data.st_ino == dump.st_ino)
-        fail_input(error, "--dump %s would overwrite the data. Name another file.", settings->dump);
-    return path;
-}
-
-static Dataset *load_train(const Settings *settings, Dataset **held_out, Error *error) {
-    char **paths = NULL;
-    for (size_t i = 0; !error->status && i < arrlenu(settings->train_files); i++)
-        arrput(paths, find_data(settings, settings->train_files[i], DATA_TRAIN, error));
-    DatasetRequest request = {
-        .paths = (const char *const *)paths,
-        .path_count = arrlenu(paths),
-        .use = settings->teacher && settings->hard_label_weight == 0 ? DATASET_UNLABELLED : DATASET_TRAIN,
-        .max_examples = limit_of(settings->max_train_examples),
-        .dev_fraction = settings->dev_file ? 0 : settings->dev_fraction,
-        .split_seed = (uint64_t)settings->split_seed,
-        .max_held_out = limit_of(settings->max_dev_examples)};
-    Dataset *train = error->status ? NULL : dataset_load(&request, held_out, error);
-    for (size_t i = 0; i < arrlenu(paths); i++)
-        free(paths[i]);
-    arrfree(paths);
-    return train;
-}
-
-static Dataset *load_dev(const Settings *settings, Error *error) {
-    char *path = find_data(settings, settings->dev_file, DATA_DEV, error);
-    Dataset *dev = error->status
-                       ? NULL
-                       : dataset_load_file(path, DATASET_DEV, limit_of(settings->max_dev_examples), error);
-    free(path);
-    return dev;
-}
-
-static Casing casing_of(const Settings *settings) {
-    return settings->lower_case == UNSET ? CASING_OF_MODEL
-           : settings->lower_case        ? CASING_LOWER
-                                         : CASING_KEEP;
+static bool check_dump_path(const char *dump, char **inputs, Error *error) {
+    struct stat status;
+    if (!dump || stat(dump, &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+    for (size_t i = 0; i < arrlenu(inputs); i++)
+        if (paths_are_same(dump, inputs[i]))
+            return fail_input(error, "--dump %s would overwrite the data. Name another file.", dump);
+    return true;
 }
 
 static Tokenizer *load_tokenizer(Settings *settings, Error *error) {
@@ -133,12 +96,14 @@ bool command_features(Settings *settings, Json **result, Error *error) {
                              .threads = settings->threads == UNSET ? usable_cores() : settings->threads,
                              .dump_path = settings->dump};
     Dataset *train = NULL, *dev = NULL;
+    char **paths = NULL;
     if (tokenizer && window_settings_check(&request.windows, tokenizer, error) && settings->train_files)
-        train = load_train(settings, &dev, error);
+        train = train_set_load(settings, &dev, &paths, error);
     if (!error->status && settings->dev_file)
-        dev = load_dev(settings, error);
-    if (!error->status)
+        dev = dev_set_load(settings, &paths, error);
+    if (!error->status && check_dump_path(settings->dump, paths, error))
         *result = convert_all(request, train, dev, error);
+    names_free(paths);
     dataset_free(train);
     dataset_free(dev);
     tokenizer_free(tokenizer);

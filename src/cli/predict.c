@@ -69,16 +69,16 @@ bool command_predict(Settings *settings, Json **result, Error *error) {
     Machine machine;
     Predictor predictor = {0};
     Dataset *dev = NULL;
-    char *dev_path = NULL;
+    char **paths = NULL;
     if (check_output_dir(settings->output_dir, error) && machine_choose(settings, &machine, error) &&
         loaded_model_find(&predictor.model, settings, ROLE_MODEL, error) &&
         settings_apply_saved(settings, predictor.model.source.folder, error))
-        dev = dev_set_load(settings, &dev_path, error);
+        dev = dev_set_load(settings, &paths, error);
     bool ok = dev && check_request(settings, dev, error) &&
               predictor_start(&predictor, settings, &machine, error) &&
               answer_all(settings, predictor.engine, dev, result, error);
     predictor_free(&predictor);
     dataset_free(dev);
-    free(dev_path);
+    names_free(paths);
     return ok;
 }

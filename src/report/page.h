@@ -8,7 +8,7 @@
 #define ANALYSIS_FILE "analysis.json" /* what the page shows of the answers and the data */
 
 /* For fnmatch(): all that src/report leaves in a run's folder. A kill may leave each with PARTIAL_SUFFIX. */
-#define REPORT_FILE_PATTERNS METRICS_FILE, EVENTS_PATTERN, ANALYSIS_FILE, PAGE_FILE
+#define REPORT_FILE_PATTERNS METRICS_FILE, (EVENTS_PATTERN), ANALYSIS_FILE, PAGE_FILE
 
 typedef struct {
     const Json *summary; /* as summary.json will have it, so that file may be written last */

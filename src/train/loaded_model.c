@@ -29,6 +29,12 @@ bool loaded_model_find(LoadedModel *model, const Settings *settings, Role role, 
     return true;
 }
 
+Casing casing_of(const Settings *settings) {
+    if (settings->lower_case == UNSET)
+        return CASING_OF_MODEL;
+    return settings->lower_case ? CASING_LOWER : CASING_KEEP;
+}
+
 WindowSettings window_settings_of(const Settings *settings) {
     return (WindowSettings){
         .max_seq_length = settings->max_seq_length,
@@ -41,10 +47,7 @@ WindowSettings window_settings_of(const Settings *settings) {
 
 bool loaded_model_read_tokenizer(LoadedModel *model, const char *folder, const Settings *settings,
                                  Error *error) {
-    Casing casing = settings->lower_case == UNSET ? CASING_OF_MODEL
-                    : settings->lower_case        ? CASING_LOWER
-                                                  : CASING_KEEP;
-    model->tokenizer = tokenizer_load(folder, casing, error);
+    model->tokenizer = tokenizer_load(folder, casing_of(settings), error);
     WindowSettings windows = window_settings_of(settings);
     return model->tokenizer &&
            architecture_check_input(model->architecture, tokenizer_size(model->tokenizer),

@@ -29,4 +29,5 @@ bool loaded_model_read_weights(LoadedModel *model, const Settings *settings, Rol
 void loaded_model_free(LoadedModel *model); /* accepts a zeroed one */
 
 ArchitectureChanges architecture_changes_of(const Settings *settings);
+Casing casing_of(const Settings *settings);
 WindowSettings window_settings_of(const Settings *settings);

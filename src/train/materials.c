@@ -19,34 +19,41 @@ bool no_answer_allowed(const Settings *settings, const Dataset *one, const Datas
     return (one && dataset_has_unanswerable(one)) || (other && dataset_has_unanswerable(other));
 }
 
-Dataset *dev_set_load(const Settings *settings, char **path, Error *error) {
-    *path = hub_find_data(settings->dev_file, DATA_DEV, settings->cache_dir, error);
-    return *path ? dataset_load_file(*path, DATASET_DEV, limit_of(settings->max_dev_examples), error) : NULL;
+static bool find_data(const Settings *settings, const char *name, DataPart part, char ***paths,
+                      Error *error) {
+    char *path = hub_find_data(name, part, settings->cache_dir, error);
+    if (path)
+        arrput(*paths, path);
+    return path != NULL;
+}
+
+Dataset *train_set_load(const Settings *settings, Dataset **held_out, char ***paths, Error *error) {
+    size_t first = arrlenu(*paths), count = arrlenu(settings->train_files);
+    for (size_t i = 0; i < count; i++)
+        if (!find_data(settings, settings->train_files[i], DATA_TRAIN, paths, error))
+            return NULL;
+    bool needs_labels = !settings->teacher || settings->hard_label_weight > 0;
+    DatasetRequest request = {.paths = (const char *const *)*paths + first,
+                              .path_count = count,
+                              .use = needs_labels ? DATASET_TRAIN : DATASET_UNLABELLED,
+                              .max_examples = limit_of(settings->max_train_examples),
+                              .dev_fraction = settings->dev_fraction,
+                              .split_seed = (uint64_t)settings->split_seed,
+                              .max_held_out = limit_of(settings->max_dev_examples)};
+    return dataset_load(&request, held_out, error);
+}
+
+Dataset *dev_set_load(const Settings *settings, char ***paths, Error *error) {
+    if (!find_data(settings, settings->dev_file, DATA_DEV, paths, error))
+        return NULL;
+    return dataset_load_file(arrlast(*paths), DATASET_DEV, limit_of(settings->max_dev_examples), error);
 }
 
 static bool load_data(Materials *materials, const Settings *settings, Error *error) {
-    for (int i = 0; i < arrlen(settings->train_files); i++) {
-        char *path = hub_find_data(settings->train_files[i], DATA_TRAIN, settings->cache_dir, error);
-        if (!path)
-            return false;
-        arrput(materials->data_paths, path);
-    }
-    DatasetRequest request = {
-        .paths = (const char *const *)materials->data_paths,
-        .path_count = arrlenu(materials->data_paths),
-        .use = settings->teacher && settings->hard_label_weight == 0 ? DATASET_UNLABELLED : DATASET_TRAIN,
-        .max_examples = limit_of(settings->max_train_examples),
-        .dev_fraction = settings->dev_fraction,
-        .split_seed = (uint64_t)settings->split_seed,
-        .max_held_out = limit_of(settings->max_dev_examples)};
-    materials->train = dataset_load(&request, &materials->dev, error);
+    materials->train = train_set_load(settings, &materials->dev, &materials->data_paths, error);
     materials->dev_is_held_out = materials->dev != NULL;
-    if (materials->train && settings->dev_file && !materials->dev) {
-        char *path = NULL;
-        materials->dev = dev_set_load(settings, &path, error);
-        if (path)
-            arrput(materials->data_paths, path);
-    }
+    if (materials->train && settings->dev_file)
+        materials->dev = dev_set_load(settings, &materials->data_paths, error);
     if (error->status)
         return false;
     bool scored = materials->dev && dataset_has_answers(materials->dev);

@@ -24,5 +24,7 @@ void materials_append_projection(Materials *materials, const Settings *settings)
 /* Resolves `allow_no_answer = auto`. The datasets may be NULL. */
 bool no_answer_allowed(const Settings *settings, const Dataset *one, const Dataset *other);
 
-/* The dev file of the settings, fetched if need be. The caller frees `*path`. */
-Dataset *dev_set_load(const Settings *settings, char **path, Error *error);
+/* The settings' data, fetched if need be. Each appends the files that it read to an stb_ds array, for
+ * names_free(). `*held_out` is set where there is a dev_fraction. */
+Dataset *train_set_load(const Settings *settings, Dataset **held_out, char ***paths, Error *error);
+Dataset *dev_set_load(const Settings *settings, char ***paths, Error *error);

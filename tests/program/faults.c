@@ -70,6 +70,7 @@ static bool disk_fails(int descriptor, const void *bytes, size_t length) {
     return true;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 ssize_t write(int descriptor, const void *bytes, size_t length) {
     if (descriptor > STDERR_FILENO && disk_fails(descriptor, bytes, length))
         return -1;
@@ -122,3 +123,4 @@ int posix_memalign(void **block, size_t alignment, size_t size) {
     *block = memory_fails() ? NULL : __libc_memalign(alignment, size);
     return *block ? 0 : ENOMEM;
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
