@@ -30,7 +30,7 @@ EMU_CHECK_OBJECTS := $(patsubst %,$(EMU_BUILD)/obj/%.o,$(sort $(wildcard tests/e
 ifeq ($(EMU_MISSING),)
 emu: $(EMU_BUILD)/squadtrain emu-library
 emu-library: $(EMU_BUILD)/libsquadtrain-cuda.so
-emu-checks: $(EMU_BUILD)/checks
+emu-checks: $(if $(SANITIZE),,$(EMU_BUILD)/checks) # its wrong programs are for the emulator to catch
 else
 emu emu-library emu-checks:
 	@echo "$@: not built, and its tests will be skipped: no $(EMU_MISSING). Install the CUDA Toolkit and NCCL."

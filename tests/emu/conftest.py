@@ -10,8 +10,7 @@ def check(build):
     path = build / "emu" / "checks"
     if not path.exists():
         pytest.skip("the emulator is not built: it needs the CUDA Toolkit's headers")
-    # The programs end without giving anything back.
-    base = {"EMU_GPUS": 3, "ASAN_OPTIONS": "detect_leaks=0", "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", "")}
+    base = {"EMU_GPUS": 3, "LD_LIBRARY_PATH": os.getenv("LD_LIBRARY_PATH", "")}
 
     def run(*words, stdin=b"", **variables):
         environment = {name: str(value) for name, value in {**base, **variables}.items()}

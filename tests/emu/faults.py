@@ -148,7 +148,7 @@ FAULTS = [
         "cu/runtime/products.cu",
         "MIN_ALIGNMENT_A_BYTES, problem.alignments[0])",
         "MIN_ALIGNMENT_A_BYTES, 256u)",
-        REPLICAS + "test_emulated_gpus_match_the_cpu_in_16_bits[1-90-bf16-flags0]",
+        "tests/emu/test_alignment.py::test_weights_may_start_between_multiples_of_256_bytes",
     ),
     Fault(
         "`cudaSetDevice` missing",

@@ -50,10 +50,10 @@ def build_and_test(tree, tests):
 
 
 def symptom(output):
-    for line in output.splitlines():
-        if found := re.search(r"(emulator|squadtrain): (.*)", line):
+    for pattern, verdict in [(r"emulator: .*", "a refusal"), (r"squadtrain: (?!warning).*", "the program's own error")]:
+        if found := re.search(pattern, output):
             print(f"    {found[0][:200]}", file=sys.stderr)
-            return "the emulator refuses" if found[1] == "emulator" else "the program stops"
+            return verdict
     return "a wrong result"
 
 

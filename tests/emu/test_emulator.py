@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.asan
-
 REFUSED_STATUS = 70
 SOURCES = "".join(path.read_text() for path in sorted((Path(__file__).parent / "checks").glob("*.cu")))
 

@@ -12,11 +12,18 @@
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 
+/* Inlining everything first would make a sanitized build take minutes for each file. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#undef __forceinline__
+#define __forceinline__ inline
+#endif
+
 #define STATIC_SHARED(type, name, count)                                                                     \
     static char name##_declaration;                                                                          \
     type *const name = static_cast<type *>(emu::static_shared(&name##_declaration, sizeof(type[count])))
 #define DYNAMIC_SHARED(type, name) type *name = static_cast<type *>(emu::dynamic_shared())
 
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define AT_CALLER emu::Site site = emu::Site::here()
 
 inline void __syncthreads(AT_CALLER) {
@@ -119,27 +126,27 @@ inline int architecture() {
     return emu::architecture();
 }
 
-/* These four are always inlined, because the counter of accesses tells instructions apart by address. */
+/* Accesses are always inlined, because the counter of accesses tells instructions apart by address. */
 template <typename Value>
-__forceinline__ Value load_global(const void *from, AT_CALLER) {
+ALWAYS_INLINE Value load_global(const void *from, AT_CALLER) {
     emu::check_global(from, sizeof(Value), site);
     return emu::read<Value>(from);
 }
 
 template <typename Value>
-__forceinline__ void store_global(void *to, Value value, AT_CALLER) {
+ALWAYS_INLINE void store_global(void *to, Value value, AT_CALLER) {
     emu::check_global(to, sizeof value, site);
     memcpy(to, &value, sizeof value);
 }
 
 template <typename Value>
-__forceinline__ Value load_shared(const void *from, AT_CALLER) {
+ALWAYS_INLINE Value load_shared(const void *from, AT_CALLER) {
     emu::check_shared(from, sizeof(Value), site);
     return emu::read<Value>(from);
 }
 
 template <typename Value>
-__forceinline__ void store_shared(void *to, Value value, AT_CALLER) {
+ALWAYS_INLINE void store_shared(void *to, Value value, AT_CALLER) {
     emu::check_shared(to, sizeof value, site);
     memcpy(to, &value, sizeof value);
 }
@@ -184,7 +191,7 @@ inline void ldmatrix_x4_trans(uint32_t (&matrices)[4], const void *row, AT_CALLE
     emu::load_matrices(emu::Instruction::LDMATRIX_TRANS, matrices, row, site);
 }
 
-__forceinline__ void cp_async_16(void *to, const void *from, bool real, AT_CALLER) {
+ALWAYS_INLINE void cp_async_16(void *to, const void *from, bool real, AT_CALLER) {
     emu::check_shared(to, 16, site);
     if (real)
         emu::check_global(from, 16, site);
@@ -202,4 +209,5 @@ inline void cp_async_wait(AT_CALLER) {
 
 } // namespace ptx
 
+#undef ALWAYS_INLINE
 #undef AT_CALLER
