@@ -154,10 +154,8 @@ def product_cells(ours: Result) -> list[str]:
 
 
 def print_table(rows: list[Result], arguments: argparse.Namespace) -> None:
-    first = rows[0]["squadtrain"]
-    print(
-        f"{first['device_name']}; replicas: {first['replicas']}, threads: {arguments.threads}; {rows[0]['peer']['versions']}\n"
-    )
+    first, versions = rows[0]["squadtrain"], rows[0]["peer"]["versions"]
+    print(f"{first['device_name']}; replicas: {first['replicas']}, threads: {arguments.threads}; {versions}\n")
     table = [
         ["Job", "Batch", "Windows", "Ours, windows/s", "Peer", "Ratio", "Peer's padding", "Ours, GB", "Peer"]
         + ["Time in products", "Their GFLOP/s, of peak"]

@@ -6,7 +6,6 @@
 
 #include <dnnl.h>
 #include <omp.h>
-#include <stdatomic.h>
 #include <string.h>
 
 enum { PIECE_EDGE = 384 };
@@ -14,7 +13,7 @@ enum { PIECE_EDGE = 384 };
 typedef struct {
     const Product *product;
     int column_pieces;
-    atomic_int *status;
+    int *status;
 } Job;
 
 static void multiply_piece(const void *context, int task, float *scratch) {
@@ -36,11 +35,11 @@ static void multiply_piece(const void *context, int task, float *scratch) {
                    right ? product->depth : product->columns, product->adds || product->bias ? 1 : 0, result,
                    product->columns);
     if (status != dnnl_success)
-        atomic_store(job->status, (int)status);
+        __atomic_store_n(job->status, (int)status, __ATOMIC_RELAXED);
 }
 
 void cpu_multiply_with_onednn(Device *device, const Product *product) {
-    atomic_int status = dnnl_success;
+    int status = dnnl_success;
     Job job = {product, divide_up(product->columns, PIECE_EDGE), &status};
     omp_set_num_threads(1); /* a setting of this thread, which oneDNN reads */
     cpu_run(device, divide_up(product->rows, PIECE_EDGE) * job.column_pieces, multiply_piece, &job);
