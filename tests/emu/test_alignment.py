@@ -10,4 +10,5 @@ def test_weights_may_start_between_multiples_of_256_bytes(emulated, fixtures, tm
     record = {"id": "0", "question": "a", "context": "b c", "answers": {"text": ["c"], "answer_start": [2]}}
     (tmp_path / "train.jsonl").write_text(json.dumps(record))
     flags = "--train-file train.jsonl --output-dir run --max-steps 1 --precision bf16 --self-check false"
+    flags += " --max-seq-length 64 --max-query-length 8"
     assert emulated("--model", model, *flags.split()).result["steps"] == 1
