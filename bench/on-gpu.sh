@@ -105,6 +105,18 @@ find_libraries() {
     done
 }
 
+cxx_runtime_of() {
+    ldd "$1" 2>/dev/null | awk '$1 ~ /^libstdc/ { print $3 }' | xargs -r realpath
+}
+
+# A process has one libstdc++, the program's, but conda's NCCL may need its own, newer one.
+take_newer_cxx_runtime() {
+    local ours theirs
+    ours=$(cxx_runtime_of "$program") theirs=$(cxx_runtime_of "$library")
+    [[ -z $ours || -z $theirs ]] || printf '%s\n' "${theirs##*/}" "${ours##*/}" | sort -V -C ||
+        export LD_PRELOAD=$theirs${LD_PRELOAD:+:$LD_PRELOAD}
+}
+
 rebuild_backend() {
     local folder includes='' links=''
     local make=(limited make -s -C "$top" -f mk/cuda.mk -j"$(nproc)" BUILD="$work/build" CUDA_ARCHS="${CUDA_ARCHS:-native}")
@@ -236,6 +248,7 @@ sanitize() {
 
 if $rebuild; then part "Rebuilding cu/" $((minutes * 60)) rebuild_backend; fi
 find_libraries
+take_newer_cxx_runtime
 part "nvidia-smi" 20 describe_machine
 part "doctor" 90 run_doctor
 if $emulated; then steps=3 longest=70; else steps=10 longest=370; fi
