@@ -17,11 +17,12 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS) embed_kernel(Batch 
         Chunk sum = {};
         if (real) {
             int place = row - batch.offsets[batch.token_windows[row]];
-            sum = columns.load<float>(op.words, batch.token_ids[row]);
-            sum += columns.load<float>(op.positions, op.position_offset + place);
+            sum = columns.load_interleaved(op.words, batch.token_ids[row]);
+            sum += columns.load_interleaved(op.positions, op.position_offset + place);
             if (op.types)
-                sum += columns.load<float>(op.types, smaller(batch.token_types[row], op.type_count - 1));
+                sum += columns.load_interleaved(op.types, smaller(batch.token_types[row], op.type_count - 1));
         }
+        sum = columns.trade_halves(sum);
         RowMask mask = RowMask::of(batch, op.dropout, row);
         Chunk output = norm.apply(op.norm, columns, row_sums, row, real, unpack(pack<T>(sum)));
         mask.apply(op.dropout, columns, output);
@@ -93,24 +94,28 @@ static __global__ void __launch_bounds__(TABLE_THREADS)
     int chunks = divide_up(op.width, CHUNK), index = (int)(blockIdx.x * TABLE_THREADS + threadIdx.x);
     Columns columns = {index % chunks * CHUNK, op.width};
     int group = index / chunks, position = group - batch.groups;
-    if (group < batch.groups) {
+    bool is_word = group < batch.groups;
+    Chunk sum = {};
+    if (is_word) {
         const int32_t *rows = batch.group_rows + batch.group_offsets[group];
-        int count = batch.group_offsets[group + 1] - batch.group_offsets[group],
-            slot = batch.group_slots[group];
-        Chunk sum = sum_rows<T>(columns, op.d_output, count, [rows](int i) { return rows[i]; });
-        sum += columns.load<float>(op.d_words, slot);
-        columns.store<float>(op.d_words, slot, sum);
+        int count = batch.group_offsets[group + 1] - batch.group_offsets[group];
+        sum = sum_rows<T>(columns, op.d_output, count, [rows](int i) { return rows[i]; });
     } else if (position < op.position_count) {
         const int32_t *offsets = batch.offsets;
         int place = position - op.position_offset;
         int count = place >= 0 && place < batch.longest ? batch.windows : 0;
-        Chunk sum = sum_rows<T>(columns, op.d_output, count, [offsets, place](int window) {
+        sum = sum_rows<T>(columns, op.d_output, count, [offsets, place](int window) {
             int row = offsets[window] + place;
             return row < offsets[window + 1] ? row : -1;
         });
-        sum += columns.load<float>(op.d_positions, position, op.accumulate);
-        columns.store<float>(op.d_positions, position, sum);
     }
+    sum = columns.trade_halves(sum);
+    if (position >= op.position_count)
+        return;
+    float *table = is_word ? op.d_words : op.d_positions;
+    int table_row = is_word ? batch.group_slots[group] : position;
+    sum += columns.load_interleaved(table, table_row, is_word || op.accumulate);
+    columns.store_interleaved(table, table_row, sum);
 }
 
 void embed(Device *device, const Batch *batch, const EmbedOp *op) {

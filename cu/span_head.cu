@@ -9,7 +9,8 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS) span_head_kernel(Ba
     STATIC_SHARED(float, exchange, RowSums::SHARED_FLOATS);
     RowSums row_sums = {exchange};
     Columns columns = own_columns(op.width);
-    Chunk start_weight = columns.load<float>(op.weight, 0), end_weight = columns.load<float>(op.weight, 1);
+    Chunk start_weight = columns.load_vector(op.weight),
+          end_weight = columns.load_vector(op.weight + op.width);
     for (int row = first_row(); block_has_rows(row, batch.rows); row += row_stride()) {
         bool real = row < batch.tokens;
         Chunk input = columns.load<T>(op.input, row, real);
@@ -32,7 +33,8 @@ static __global__ void __launch_bounds__(MOST_STRIP_THREADS)
     span_head_backward_kernel(Batch batch, SpanHeadOp op, ColumnSums sums) {
     STATIC_SHARED(float, staging, ColumnSums::SHARED_FLOATS);
     Columns columns = own_columns(op.width);
-    Chunk start_weight = columns.load<float>(op.weight, 0), end_weight = columns.load<float>(op.weight, 1);
+    Chunk start_weight = columns.load_vector(op.weight),
+          end_weight = columns.load_vector(op.weight + op.width);
     Chunk d_start_weight = {}, d_end_weight = {}, d_bias = {};
     for (int row = first_row(); row < batch.rows; row += row_stride()) {
         bool real = row < batch.tokens;

@@ -64,6 +64,10 @@ DEVICE_INLINE void store_quad(T *to, float4 quad) {
 struct Chunk {
     float at[CHUNK];
 
+    DEVICE_INLINE float4 quad(int half) const {
+        return make_float4(at[4 * half], at[4 * half + 1], at[4 * half + 2], at[4 * half + 3]);
+    }
+
     DEVICE_INLINE void operator+=(const Chunk &other) {
 #pragma unroll
         for (int i = 0; i < CHUNK; i++)
@@ -181,15 +185,64 @@ struct Columns {
         return unpack(fetch<T>(matrix, row, wanted));
     }
 
-    /* Of a bias or the like; zeros if there is none. */
-    DEVICE_INLINE Chunk load_vector(const float *vector) const {
-        return load<float>(vector, 0, vector != nullptr);
-    }
-
     template <typename T>
     DEVICE_INLINE void store(void *matrix, int row, const Chunk &chunk) const {
         store_at(static_cast<T *>(matrix) + ((size_t)row * width + first), width - first, width % CHUNK == 0,
                  pack<T>(chunk));
+    }
+
+    /* A float32 chunk takes two requests, each of which would use half of its sector. So two neighbouring
+     * lanes move their chunks interleaved: a half each of the first, then a half each of the second. Widths
+     * that leave a lane without a partner keep whole chunks. */
+    DEVICE_INLINE bool interleaves() const {
+        return width % (2 * CHUNK) == 0;
+    }
+
+    DEVICE_INLINE bool is_second_of_pair() const {
+        return (first & CHUNK) != 0;
+    }
+
+    DEVICE_INLINE size_t interleaved_start(int row) const {
+        return (size_t)row * width + (first - (is_second_of_pair() ? CHUNK / 2 : 0));
+    }
+
+    /* From own columns to interleaved ones, or back. The whole warp calls it together. */
+    DEVICE_INLINE Chunk trade_halves(Chunk chunk) const {
+        if (!interleaves())
+            return chunk;
+#pragma unroll
+        for (int i = 0; i < CHUNK / 2; i++) {
+            float low = chunk.at[i], high = chunk.at[i + CHUNK / 2];
+            float traded = __shfl_xor_sync(ALL_LANES, is_second_of_pair() ? low : high, 1);
+            chunk.at[i] = is_second_of_pair() ? traded : low;
+            chunk.at[i + CHUNK / 2] = is_second_of_pair() ? high : traded;
+        }
+        return chunk;
+    }
+
+    DEVICE_INLINE Chunk load_interleaved(const float *matrix, int row, bool wanted = true) const {
+        if (!interleaves())
+            return load<float>(matrix, row, wanted);
+        if (!wanted || !has(0))
+            return {};
+        const float *from = matrix + interleaved_start(row);
+        float4 low = load_quad(from), high = load_quad(from + CHUNK);
+        return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+    }
+
+    DEVICE_INLINE void store_interleaved(float *matrix, int row, const Chunk &chunk) const {
+        if (!interleaves())
+            return store<float>(matrix, row, chunk);
+        if (!has(0))
+            return;
+        float *to = matrix + interleaved_start(row);
+        store_quad(to, chunk.quad(0));
+        store_quad(to + CHUNK, chunk.quad(1));
+    }
+
+    /* Of a bias or the like; zeros if there is none. The whole warp calls it together. */
+    DEVICE_INLINE Chunk load_vector(const float *vector) const {
+        return trade_halves(load_interleaved(vector, 0, vector != nullptr));
     }
 };
 

@@ -11,25 +11,28 @@ constexpr int MOST_SQUARE_BLOCKS = 1024;
 
 /* Up to four sets of column sums that one strip kernel produces. */
 struct ColumnSums {
-    static constexpr int SHARED_FLOATS = MOST_STRIP_THREADS * CHUNK;
+    /* Every thread's first four sums are staged, then every thread's last four, half of the banks further on.
+     * That way neither the stores nor the loads conflict. */
+    static constexpr int HALF_FLOATS = MOST_STRIP_THREADS * 4 + 16, SHARED_FLOATS = 2 * HALF_FLOATS;
     float *partials; /* [sets, strips, pitch] */
     int strips, pitch;
 
     /* Folds the block's rows into this strip's partial sums. The whole block calls it together. */
     DEVICE_INLINE void store(int set, const Chunk &sums, float *shared) const {
-        float *own = shared + thread_in_block() * CHUNK;
-        ptx::store_shared(own, make_float4(sums.at[0], sums.at[1], sums.at[2], sums.at[3]));
-        ptx::store_shared(own + 4, make_float4(sums.at[4], sums.at[5], sums.at[6], sums.at[7]));
+        float *own = shared + thread_in_block() * 4;
+        ptx::store_shared(own, sums.quad(0));
+        ptx::store_shared(own + HALF_FLOATS, sums.quad(1));
         __syncthreads();
         int tile_width = (int)blockDim.x * CHUNK, tile_start = (int)blockIdx.y * tile_width;
         float *strip = partials + ((size_t)set * strips + blockIdx.x) * pitch + tile_start;
         int end = smaller(tile_width, pitch - tile_start);
 #pragma unroll 1
         for (int column = 4 * thread_in_block(); column < end; column += 4 * (int)(blockDim.x * blockDim.y)) {
+            const float *staged = shared + column / 4 % 2 * HALF_FLOATS + column / CHUNK * 4;
             float4 total = {};
 #pragma unroll 1
             for (int row = 0; row < (int)blockDim.y; row++)
-                add(total, ptx::load_shared<float4>(shared + row * tile_width + column));
+                add(total, ptx::load_shared<float4>(staged + row * (int)blockDim.x * 4));
             ptx::store_global(strip + column, total);
         }
         __syncthreads();
