@@ -190,6 +190,31 @@ INLINE void transpose(Vector *rows) {
         rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
+#elif LANES == 16
+    /* Within quarters first, and then the quarters themselves. */
+    Vector pairs[16], quads[16];
+    UNROLLED
+    for (int i = 0; i < 16; i += 2) {
+        pairs[i] = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
+        pairs[i + 1] = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
+    }
+    UNROLLED
+    for (int i = 0; i < 16; i += 2) {
+        int from = i / 4 * 4 + i / 2 % 2;
+        quads[i] = _mm512_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        quads[i + 1] = _mm512_shuffle_ps(pairs[from], pairs[from + 2], 0xee);
+    }
+    UNROLLED
+    for (int i = 0; i < 4; i++) {
+        Vector upper_even = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0x88);
+        Vector upper_odd = _mm512_shuffle_f32x4(quads[i], quads[i + 4], 0xdd);
+        Vector lower_even = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0x88);
+        Vector lower_odd = _mm512_shuffle_f32x4(quads[i + 8], quads[i + 12], 0xdd);
+        rows[i] = _mm512_shuffle_f32x4(upper_even, lower_even, 0x88);
+        rows[i + 4] = _mm512_shuffle_f32x4(upper_odd, lower_odd, 0x88);
+        rows[i + 8] = _mm512_shuffle_f32x4(upper_even, lower_even, 0xdd);
+        rows[i + 12] = _mm512_shuffle_f32x4(upper_odd, lower_odd, 0xdd);
+    }
 #else
     float square[LANES][LANES];
     memcpy(square, rows, sizeof square);
