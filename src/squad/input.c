@@ -1,23 +1,18 @@
 #include "squad/input.h"
 
-#include "base/files.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "base/wrong_file.h"
+#include "squad/unpacker.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <utf8proc.h>
-#include <zlib.h>
 
 enum { RAW_BYTES = 1 << 16, LONGEST_CHARACTER = 4, MOST_GROWTH = 3, REPLACEMENT = 0xfffd };
 
-/* Text packs to a third, and rows that repeat their context to a thirtieth. */
-enum { MAX_GIB = 64, MAX_RATIO = 300, RATIO_FREE_BYTES = 256 << 20 };
-
 struct Input {
     const char *path;
-    gzFile file;
+    Unpacker *file;
     int unit; /* bytes in a code unit: 1, 2 or 4 */
     bool big_endian, ended;
     uint64_t total_bytes;
@@ -29,27 +24,12 @@ struct Input {
 
 static bool read_raw(Input *input, Error *error) {
     unsigned wanted = (unsigned)(RAW_BYTES - input->raw_length);
-    int got = gzread(input->file, input->raw + input->raw_length, wanted), status = Z_OK;
-    if (got < (int)wanted)
-        gzerror(input->file, &status);
-    if (status == Z_MEM_ERROR)
-        out_of_memory(RAW_BYTES);
-    if (status == Z_ERRNO)
-        return fail_input(error, "cannot read %s: %s", input->path, strerror(errno));
-    if (status != Z_OK || got < 0)
-        return fail_input(error, "%s: the gzip data is %s. Copy or compress it again.", input->path,
-                          status == Z_BUF_ERROR ? "cut short" : "damaged");
-    input->ended = (unsigned)got < wanted;
-    input->raw_length += (size_t)got;
-    input->total_bytes += (size_t)got;
-    if (input->total_bytes > (uint64_t)MAX_GIB << 30)
-        return fail_input(error, "%s: larger than the limit of %d GiB. Split it.", input->path, MAX_GIB);
-    z_off_t packed = input->total_bytes > RATIO_FREE_BYTES ? gzoffset(input->file) : 0;
-    if (packed > 0 && input->total_bytes / (uint64_t)packed > MAX_RATIO)
-        return fail_input(error,
-                          "%s: unpacks to more than the limit of %d times its size. If that is meant, "
-                          "unpack it first.",
-                          input->path, MAX_RATIO);
+    size_t got;
+    if (!unpacker_read(input->file, input->raw + input->raw_length, wanted, &got, error))
+        return false;
+    input->ended = got < wanted;
+    input->raw_length += got;
+    input->total_bytes += got;
     return true;
 }
 
@@ -180,13 +160,9 @@ static bool decode(Input *input, Error *error) {
 }
 
 static bool start(Input *input, Error *error) {
-    if (path_is_folder(input->path))
-        return fail_input(error, "%s is a folder. Name a file in it.", input->path);
-    input->file = gzopen(input->path, "rbe");
-    if (!input->file)
-        return fail_input(error, "cannot read %s: %s", input->path, strerror(errno));
-    gzbuffer(input->file, RAW_BYTES / 4); /* larger reads then bypass zlib's buffer */
-    if (!read_raw(input, error) || !reject_wrong_bytes(input->path, input->raw, input->raw_length, error))
+    input->file = unpacker_open(input->path, error);
+    if (!input->file || !read_raw(input, error) ||
+        !reject_wrong_bytes(input->path, input->raw, input->raw_length, error))
         return false;
     detect_encoding(input);
     return decode(input, error) && reject_wrong_bytes(input->path, input->text, input->text_length, error);
@@ -202,8 +178,8 @@ Input *input_open(const char *path, Error *error) {
 }
 
 void input_close(Input *input) {
-    if (input && input->file)
-        gzclose(input->file);
+    if (input)
+        unpacker_close(input->file);
     free(input);
 }
 

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import subprocess
 
 import pytest
 from question_files import MODEL, json_lines, peak_bytes, refusal, write
@@ -64,3 +65,21 @@ def test_memory_does_not_grow_with_windows(squadtrain):
 def test_compressed_bombs_are_refused(squadtrain, opening, filler, message):
     member = gzip.compress(filler * (MEBIBYTE // len(filler)))
     assert message in refusal(squadtrain, gzip.compress(opening) + member * 4096)
+
+
+def test_a_compressed_bomb_is_refused_on_a_pipe_too(squadtrain):
+    member = gzip.compress((b'"' + b"a" * 4093 + b'",') * 256)
+    bomb = write(squadtrain, gzip.compress(b'{"other": [') + member * 4096)
+    with subprocess.Popen(["cat", bomb], stdout=subprocess.PIPE) as feeder:
+        pipe = feeder.stdout.fileno()
+        words = ("features", "--model", MODEL, "--train-file", f"/dev/fd/{pipe}")
+        assert "times its size" in squadtrain.refuses(*words, pass_fds=[pipe])
+
+
+@pytest.mark.parametrize("shift", [-1, 0, 1])
+def test_a_gzip_member_may_end_at_the_edge_of_a_read(squadtrain, shift):
+    row = json_lines([{"question": "who", "context": "the town", "answer": "town"}]).encode()
+    stored = len(gzip.compress(row, compresslevel=0))
+    member = gzip.compress(row + b" " * (16384 + shift - stored), compresslevel=0)
+    assert len(member) == 16384 + shift
+    assert features(squadtrain, member + gzip.compress(row) + bytes(512))["examples"] == 2

@@ -1,0 +1,15 @@
+/* The bytes of a data file or pipe, unpacked if they are gzip, within the limits on size. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Unpacker Unpacker;
+
+Unpacker *unpacker_open(const char *path, Error *error); /* `path` must outlive it */
+void unpacker_close(Unpacker *unpacker);                 /* accepts NULL */
+
+/* Gives fewer than `wanted` bytes only at the end. */
+bool unpacker_read(Unpacker *unpacker, uint8_t *buffer, unsigned wanted, size_t *got, Error *error);
