@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static char folder[] = "/tmp/squadtrain-fuzz-XXXXXX";
+static char folder[] = "/dev/shm/squadtrain-fuzz-XXXXXX"; /* on a disk, most time goes in waiting */
 
 static void insist(bool condition) {
     if (!condition)

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static const char FILE_MARK[] = "\n@@";
-static char folder[] = "/tmp/squadtrain-fuzz-XXXXXX";
+static char folder[] = "/dev/shm/squadtrain-fuzz-XXXXXX"; /* on a disk, most time goes in waiting */
 
 static void require(bool condition) {
     if (!condition)
