@@ -96,9 +96,7 @@ def write_questions(job: Job, arguments: argparse.Namespace, path: Path) -> None
 def measure_ours(job: Job, arguments: argparse.Namespace, questions: Path) -> Result:
     common = ["--model", job.model, "--device", arguments.device, "-g", arguments.gpus, "--threads", arguments.threads]
     if job.task == "predict":
-        return run(
-            arguments.program, "predict", *common, "--dev-file", questions, "--output-dir", questions.parent / "out"
-        )
+        return run(arguments.program, "bench", "--predict", *common, "--dev-file", questions)
     steps = ["--batch-size", job.batch_size, "--max-steps", job.steps, "--shuffle", "false"]
     return run(arguments.program, "bench", *common, "--train-file", questions, *steps)
 
@@ -133,9 +131,8 @@ def measure(job: Job, arguments: argparse.Namespace) -> Result:
         run(arguments.program, "features", "--model", job.model, "--train-file", questions, "--dump", windows)
         ours = measure_ours(job, arguments, questions)
         peer = measure_peer(job, arguments, windows, ours.get("warm_steps", 1))
-    counted = "tokens" if job.task == "train" else "windows"
-    if ours[counted] != peer[counted]:
-        raise Failure(f"{job.name}: squadtrain timed {ours[counted]} {counted}, but the peer {peer[counted]}")
+    if ours["tokens"] != peer["tokens"]:
+        raise Failure(f"{job.name}: squadtrain timed {ours['tokens']} tokens, but the peer {peer['tokens']}")
     return {"job": job.name, "batch_size": job.batch_size, "squadtrain": ours, "peer": peer}
 
 
@@ -145,8 +142,6 @@ def gigabytes(result: Result, device: str) -> str:
 
 
 def product_cells(ours: Result) -> list[str]:
-    if "share_in_products" not in ours:
-        return ["-", "-"]
     peak = ours["peak_flops_per_second"]
     rate = ours["product_flops_per_second"]
     against = f" of {peak / 1e9:.0f} ({rate / peak:.0%})" if peak else ""

@@ -106,7 +106,25 @@ static bool load_made_up(Workload *workload, const Settings *settings, Error *er
     return make_up_windows(workload, settings, error);
 }
 
+static bool load_for_prediction(Workload *workload, const Settings *settings, Error *error) {
+    Materials *materials = &workload->materials;
+    LoadedModel *model = &materials->model;
+    if (!settings->model || !settings->dev_file || settings->shape || settings->lengths)
+        return fail_input(error, "bench --predict needs a model and a dev_file, and no shape or lengths");
+    if (!loaded_model_find(model, settings, ROLE_MODEL, error))
+        return false;
+    materials->dev = dev_set_load(settings, &materials->data_paths, error);
+    if (!materials->dev)
+        return false;
+    materials->allow_no_answer = no_answer_allowed(settings, materials->dev, NULL);
+    workload->converts_text = true;
+    return loaded_model_read_tokenizer(model, model->source.folder, settings, error) &&
+           loaded_model_read_weights(model, settings, ROLE_MODEL, error);
+}
+
 bool workload_load(Workload *workload, const Settings *settings, Error *error) {
+    if (settings->predict)
+        return load_for_prediction(workload, settings, error);
     Materials *materials = &workload->materials;
     bool has_model = settings->model && !settings->shape;
     bool has_data = has_model && settings->train_files && (!settings->lengths || settings->teacher);

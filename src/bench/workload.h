@@ -1,4 +1,4 @@
-/* What `bench` trains: the model and data of the settings or, with `shape` or `lengths`, made-up ones. */
+/* What `bench` runs: the model and data of the settings or, with `shape` or `lengths`, made-up ones. */
 #pragma once
 
 #include "train/materials.h"

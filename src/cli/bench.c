@@ -3,17 +3,21 @@
 #include "cli/commands.h"
 #include "cli/settings.h"
 
+#include <stdio.h>
+
 static double number_at(const Json *result, const char *key) {
     return json_number_or(json_get(result, key), NAN);
 }
 
 static void say_throughput(const Json *result) {
-    say("%2.0f replicas: %.2f windows/s, %.0f tokens/s, %.3g TFLOP/s; waited %.2f%% for data and %.2f%% for "
-        "peers",
-        number_at(result, "replicas"), number_at(result, "windows_per_second"),
-        number_at(result, "tokens_per_second"), number_at(result, "model_flops_per_second") * 1e-12,
-        100 * number_at(result, "share_waiting_for_data"),
-        100 * number_at(result, "share_waiting_for_peers"));
+    char waits[80] = "";
+    if (json_get(result, "share_waiting_for_data"))
+        snprintf(waits, sizeof waits, "; waited %.2f%% for data and %.2f%% for peers",
+                 100 * number_at(result, "share_waiting_for_data"),
+                 100 * number_at(result, "share_waiting_for_peers"));
+    say("%2.0f replicas: %.2f windows/s, %.0f tokens/s, %.3g TFLOP/s%s", number_at(result, "replicas"),
+        number_at(result, "windows_per_second"), number_at(result, "tokens_per_second"),
+        number_at(result, "model_flops_per_second") * 1e-12, waits);
 }
 
 static void say_details(const Json *result) {
@@ -35,8 +39,7 @@ static Json *sweep(const Workload *workload, const Settings *settings, Machine m
     Json *results = json_new(JSON_ARRAY), *result = NULL;
     for (int count = settings->sweep ? 1 : all; !result; count *= 2) {
         machine.replicas = count < all ? count : all;
-        Json *measured =
-            measure_training(workload, settings, &machine, count >= all ? settings->trace : NULL, error);
+        Json *measured = measure(workload, settings, &machine, count >= all ? settings->trace : NULL, error);
         if (!measured)
             break;
         say_throughput(measured);

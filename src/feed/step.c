@@ -11,6 +11,14 @@ int step_window_count(const Step *step) {
     return (int)arrlen(step->windows);
 }
 
+void volume_add(Volume *volume, const Step *step) {
+    volume->steps++;
+    volume->windows += step_window_count(step);
+    volume->tokens += step->tokens;
+    for (int i = 0; i < step_window_count(step); i++)
+        volume->token_pairs += (int64_t)step->windows[i]->length * step->windows[i]->length;
+}
+
 static int longest_first(const void *one, const void *other) {
     const Ranked *a = one, *b = other;
     return a->length != b->length ? b->length - a->length : a->place - b->place;

@@ -46,6 +46,13 @@ typedef struct {
     uint64_t dropout_seed;
 } Packing;
 
+/* How much went through a model. Its arithmetic follows from this. */
+typedef struct {
+    int64_t steps, windows, tokens, token_pairs;
+} Volume;
+
+void volume_add(Volume *volume, const Step *step);
+
 int step_window_count(const Step *step);
 void step_pack(Step *step, const Packing *packing);
 void step_free(Step *step); /* accepts NULL */

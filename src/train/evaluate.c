@@ -18,7 +18,8 @@ typedef struct {
     Monitor monitor; /* for all below */
     Decoder **decoders;
     Prediction *predictions;
-    size_t answered, windows;
+    size_t answered;
+    Volume volume;
     Progress *progress;
 } Answering;
 
@@ -55,7 +56,6 @@ static bool decode_window(Answering *answering, const FeedWindow *window, const 
             return fail(error, "the model's output for question %.64s is not finite; try --precision fp32",
                         dataset_question(answering->plan->dataset, window->item).id);
     Decoder **decoder = &answering->decoders[window->item];
-    answering->windows++;
     if (decoder_add(*decoder, window->index, logits)) {
         answering->predictions[window->item] = decoder_finish(*decoder);
         *decoder = NULL;
@@ -72,6 +72,7 @@ static bool land(Answering *answering, Member *member, const Flight *flight) {
     bool ok = true;
     member_on_host(member, true);
     monitor_enter(&answering->monitor);
+    volume_add(&answering->volume, flight->step);
     for (int i = 0; ok && i < arrlen(pass->places); i++) {
         const FeedWindow *window = flight->step->windows[pass->places[i]];
         ok = decode_window(answering, window, logits, &member->error);
@@ -81,7 +82,7 @@ static bool land(Answering *answering, Member *member, const Flight *flight) {
     if (answering->progress)
         progress_update(answering->progress, (double)answering->answered / (double)total,
                         "%zu/%zu questions, %.1f windows/s", answering->answered, total,
-                        (double)answering->windows / (clock_seconds() - answering->began));
+                        (double)answering->volume.windows / (clock_seconds() - answering->began));
     monitor_leave(&answering->monitor);
     member_on_host(member, false);
     return ok;
@@ -152,6 +153,7 @@ bool evaluate(Engine *engine, const EvaluationPlan *plan, Evaluation *evaluation
     free(answering.decoders);
     if (!ok)
         return false;
+    evaluation->volume = answering.volume;
     evaluation->seconds = clock_seconds() - answering.began;
     evaluation->null_threshold = engine->blueprint.settings->null_threshold;
     if (evaluation->null_threshold == NULL_THRESHOLD_BEST) {

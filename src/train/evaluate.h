@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "feed/step.h"
 #include "train/engine.h"
 
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     Prediction *predictions; /* for each question */
     size_t count;
     WindowCounts counts;
+    Volume volume;
     double seconds;
     double null_threshold; /* the setting's or, for `best`, the tuned one */
     Json *scores;          /* NULL for data without answers */

@@ -98,7 +98,7 @@ typedef struct {
     bool jsonl;                    /* ask: questions come from standard input */
     char *output;                  /* report: the page to write; "report.html" unless set */
     char *trace, *shape, *lengths; /* bench */
-    bool sweep;                    /* bench */
+    bool predict, sweep;           /* bench */
     bool thorough;                 /* doctor */
     char **arguments;              /* the words that are not flags or the INI file: an stb_ds array */
 

@@ -29,6 +29,37 @@ def test_real_data_is_converted(squadtrain, tmp_path):
     assert result["tokens_per_second"] / result["windows_per_second"] == pytest.approx(features["tokens"] / 12)
 
 
+@pytest.mark.asan
+def test_predictions_are_counted_and_profiled(squadtrain, tmp_path):
+    write_questions(tmp_path / "dev.jsonl")
+    data = ("--model", MODELS / "bert", "--dev-file", "dev.jsonl")
+    features = squadtrain("features", *data).result
+    result = squadtrain("bench", "--predict", *data).result
+    assert (result["windows"], result["tokens"]) == (features["windows"], features["tokens"])
+    operations = set(result["operation_milliseconds"])
+    assert {"linear", "attention"} <= operations and not operations & {"linear_backward", "adamw"}
+    assert 0 < result["share_in_products"] < 1
+    assert [path.name for path in tmp_path.iterdir()] == ["dev.jsonl"]
+
+
+def test_prediction_counts_a_third_of_the_arithmetic_of_training_on_any_number_of_gpus(emulated, tmp_path):
+    write_questions(tmp_path / "all.jsonl")
+    flags = (
+        "--model",
+        MODELS / "bert",
+        "--train-file",
+        "all.jsonl",
+        "--dev-file",
+        "all.jsonl",
+        "--self-check",
+        "false",
+    )
+    training = emulated("bench", *flags, "--batch-size", 12, "--max-steps", 1).result
+    predictions = emulated("bench", "--predict", "--sweep", *flags, env={"EMU_GPUS": 2}).result["sweep"]
+    costs = [result["model_flops_per_second"] / result["tokens_per_second"] for result in [training, *predictions]]
+    assert costs[1:] == pytest.approx([costs[0] / 3] * 2)
+
+
 def test_a_sweep_and_its_trace(emulated, tmp_path):
     flags = ("--lengths", "5-12", "--sweep", "--trace", "trace.json", "--self-check", "false")
     result = emulated(*TINY, *flags, env={"EMU_GPUS": 3}).result
@@ -38,6 +69,8 @@ def test_a_sweep_and_its_trace(emulated, tmp_path):
     assert all(span["dur"] >= 0 for span in spans)
 
 
-@pytest.mark.parametrize("flags", [("--shape", "12"), ("--shape", "2x16x3"), ("--lengths", "9-5"), ("--lengths", 999)])
+@pytest.mark.parametrize(
+    "flags", [("--shape", "12"), ("--shape", "2x16x3"), ("--lengths", "9-5"), ("--lengths", 999), ("--predict",)]
+)
 def test_wrong_sizes_are_refused(squadtrain, flags):
     squadtrain.refuses(*TINY, *flags)
