@@ -2,7 +2,6 @@
 #include "base/containers.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 
 void text_append_bytes(char **text, const char *bytes, size_t length) {
     char *end = arraddnptr(*text, length + 1);
@@ -13,13 +12,10 @@ void text_append_bytes(char **text, const char *bytes, size_t length) {
 }
 
 void text_append(char **text, const char *format, ...) {
-    char *piece;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&piece, format, arguments);
+    char *piece = format_text_from(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        out_of_memory(strlen(format));
-    text_append_bytes(text, piece, (size_t)length);
+    text_append_bytes(text, piece, strlen(piece));
     free(piece);
 }

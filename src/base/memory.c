@@ -1,6 +1,5 @@
 #include "base/memory.h"
 
-#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,13 +48,17 @@ char *copy_text(const char *text) {
     return copy_bytes(text, strlen(text));
 }
 
-char *format_text(const char *format, ...) {
+char *format_text_from(const char *format, va_list arguments) {
     char *text;
+    if (vasprintf(&text, format, arguments) < 0)
+        out_of_memory(strlen(format));
+    return text;
+}
+
+char *format_text(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = format_text_from(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        out_of_memory(strlen(format));
     return text;
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 
+#include <stdarg.h>
 #include <stddef.h>
 
 #ifdef __cplusplus
@@ -20,6 +21,7 @@ void *reallocate(void *block, size_t count, size_t size) __attribute__((returns_
 char *copy_text(const char *text) __attribute__((returns_nonnull));
 char *copy_bytes(const char *bytes, size_t length) __attribute__((returns_nonnull)); /* adds a NUL */
 char *format_text(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+char *format_text_from(const char *format, va_list arguments) __attribute__((returns_nonnull));
 
 /* For allocations that a library made. */
 void out_of_memory(size_t bytes) __attribute__((noreturn));

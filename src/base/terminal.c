@@ -170,9 +170,7 @@ static void show_as_line(const Progress *progress, double now, bool finished) {
 
 static void say_formatted(const char *prefix_colour, const char *prefix, const char *format,
                           va_list arguments) {
-    char *message;
-    if (vasprintf(&message, format, arguments) < 0)
-        out_of_memory(strlen(format));
+    char *message = format_text_from(format, arguments);
     pthread_mutex_lock(&lock);
     show(prefix_colour, prefix, message);
     pthread_mutex_unlock(&lock);
