@@ -191,12 +191,23 @@ static void read_arithmetic(Architecture *model, const Json *config, Error *erro
     model->starts_sinusoidal = is_set(setting(config, keys->sinusoidal));
 }
 
-static bool read_config(Architecture *model, const Json *config, Error *error) {
+/* In the config itself, so that an exported one has each size once. */
+static void resolve_aliases(Json *config, const ConfigKeys *keys) {
+    for (size_t i = 0; i < COUNT_OF(keys->aliases) && keys->aliases[i][0]; i++) {
+        const Json *value = setting(config, keys->aliases[i][0]);
+        if (value)
+            json_set(config, keys->aliases[i][1], json_copy(value));
+        json_remove(config, keys->aliases[i][0]);
+    }
+}
+
+static bool read_config(Architecture *model, Json *config, Error *error) {
     if (config->type != JSON_OBJECT)
         return fail_input(error, "it is not a JSON object");
     model->family = find_family(config, error);
     if (!model->family)
         return false;
+    resolve_aliases(config, model->family->keys);
     refuse_variants(config, error);
     read_sizes(model, config, error);
     check_sizes(model, error);
@@ -223,7 +234,7 @@ static Architecture *build(const Json *config, const char *name, const char *pla
     Architecture *model = allocate(1, sizeof *model);
     model->name = copy_text(name);
     model->config = json_copy(config);
-    if (!read_config(model, config, error))
+    if (!read_config(model, model->config, error))
         error_prefix(error, "%s", place);
     else if (apply_changes(model, changes, error))
         return model;

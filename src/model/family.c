@@ -25,6 +25,9 @@ static const ConfigKeys DISTILBERT_KEYS = {
     .attention_dropout = "attention_dropout",
     .head_dropout = "qa_dropout",
     .sinusoidal = "sinusoidal_pos_embds",
+    .aliases = {{"num_hidden_layers", "n_layers"},
+                {"hidden_size", "dim"},
+                {"num_attention_heads", "n_heads"}},
 };
 
 static const ModuleNames BERT_MODULES = {

@@ -10,6 +10,7 @@ from model_files import (
     QUESTIONS,
     SHORT_WINDOWS,
     copy_model,
+    logged_steps,
     read_config,
     read_weights,
     split_safetensors,
@@ -132,3 +133,12 @@ def test_the_config_drops_what_belonged_to_another_task(exported, tmp_path):
     assert config["architectures"] == ["BertForQuestionAnswering"]
     assert (config["note"], config["hidden_dropout_prob"]) == ("kept", 0.1)
     assert config["squadtrain"]["max_seq_length"] == 64
+
+
+def test_distilbert_takes_berts_names_for_its_sizes(exported, tmp_path):
+    """As in transformers, where they win over its own."""
+    aliases = {"num_hidden_layers": 2, "hidden_size": 24, "num_attention_heads": 2}
+    model = copy_model("distilbert", tmp_path / "model", n_layers=1, dim=..., n_heads=..., **aliases)
+    aliased, usual = exported(model, name="aliased"), exported(MODELS / "distilbert", name="usual")
+    assert logged_steps(aliased)[0]["loss"] == logged_steps(usual)[0]["loss"]
+    assert read_config(aliased) == read_config(usual)
