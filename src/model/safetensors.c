@@ -240,6 +240,10 @@ bool store_has(const TensorStore *store, const char *name) {
     return find_entry(store, name) != NULL;
 }
 
+const char *store_name_at(const TensorStore *store, size_t index) {
+    return index < arrlenu(store->entries) ? store->entries[index].description->key : NULL;
+}
+
 static Json *shape_as_json(Shape shape) {
     Json *sizes = json_new(JSON_ARRAY);
     json_push(sizes, json_new_integer(shape.rows));

@@ -18,6 +18,9 @@ void store_close(TensorStore *store); /* accepts NULL */
 
 bool store_has(const TensorStore *store, const char *name);
 
+/* The tensors' names in order, and NULL after the last. */
+const char *store_name_at(const TensorStore *store, size_t index);
+
 /* Reads a 32-bit or 16-bit tensor as float32. It refuses another shape, and values that are not finite. */
 bool store_read(const TensorStore *store, const char *name, Shape shape, float *values, Error *error);
 

@@ -3,6 +3,7 @@
 #include "base/containers.h"
 #include "base/files.h"
 #include "base/random.h"
+#include "base/terminal.h"
 #include "model/family.h"
 #include "model/safetensors.h"
 
@@ -149,6 +150,52 @@ static bool load_tensor(const Spelling *spelling, const Architecture *architectu
     return ok;
 }
 
+/* As the keys of an object: the name of each tensor of the whole model, also in layers that are not kept. */
+static Json *list_known(const Spelling *spelling, const Architecture *architecture, const Layout *layout) {
+    Json *known = json_new(JSON_OBJECT);
+    for (const Tensor *tensor = layout->tensors; tensor < layout->tensors + layout->tensor_count; tensor++) {
+        int layers = tensor->layer == NO_LAYER ? 1 : tensor->layer == 0 ? architecture->stored_layers : 0;
+        for (int layer = 0; layer < layers; layer++) {
+            bool old_norm_names = is_stored(spelling, tensor->kind, layer, true);
+            for (int part = 0; part < family_part_count(tensor->kind); part++) {
+                char *name = spell(spelling, tensor->kind, layer, part, old_norm_names);
+                json_set(known, name, json_new(JSON_NULL));
+                free(name);
+            }
+        }
+    }
+    return known;
+}
+
+/* Poolers and other tasks' heads lie outside these modules. Buffers of ids hold nothing learned. */
+static bool is_encoder_weight(const Spelling *spelling, const char *name) {
+    const char *modules[] = {"embeddings", spelling->family->modules->layers};
+    bool inside = false;
+    for (size_t i = 0; i < COUNT_OF(modules); i++) {
+        char *start = format_text("%s%s%.*s", spelling->wrapper, spelling->prefix,
+                                  (int)strcspn(modules[i], "."), modules[i]);
+        inside |= strncmp(name, start, strlen(start)) == 0;
+        free(start);
+    }
+    return inside && !strstr(name, ".position_ids") && !strstr(name, ".token_type_ids");
+}
+
+/* Adapters, relative positions or more layers than the config has. transformers leaves them out as well. */
+static void warn_of_unused(const Spelling *spelling, const Architecture *architecture, const Layout *layout) {
+    Json *known = list_known(spelling, architecture, layout);
+    const char *name, *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; (name = store_name_at(spelling->store, i)); i++)
+        if (is_encoder_weight(spelling, name) && !json_get(known, name) && count++ == 0)
+            first = name;
+    if (first)
+        say_warning(
+            "%s: the encoder that config.json describes leaves %zu of its stored tensors unused, such "
+            "as %.200s. It may not compute what it was trained to.",
+            architecture->name, count, first);
+    json_free(known);
+}
+
 bool weights_load(const char *folder, const Architecture *architecture, const Layout *layout, uint64_t seed,
                   float *vector, bool *fresh_head, Error *error) {
     TensorStore *store = store_open(folder, error);
@@ -162,6 +209,8 @@ bool weights_load(const char *folder, const Architecture *architecture, const La
     for (int i = layout->tensor_count - 1; ok && i >= 0; i--)
         if (has_head || !in_head(&layout->tensors[i]))
             ok = load_tensor(&spelling, architecture, &layout->tensors[i], vector, error);
+    if (ok)
+        warn_of_unused(&spelling, architecture, layout);
     store_close(store);
 
     if (ok && !has_head) {

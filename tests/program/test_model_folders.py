@@ -142,3 +142,23 @@ def test_distilbert_takes_berts_names_for_its_sizes(exported, tmp_path):
     aliased, usual = exported(model, name="aliased"), exported(MODELS / "distilbert", name="usual")
     assert logged_steps(aliased)[0]["loss"] == logged_steps(usual)[0]["loss"]
     assert read_config(aliased) == read_config(usual)
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "electra"])
+def test_encoder_tensors_that_go_unused_are_named(squadtrain, tmp_path, family):
+    def warnings(model, *flags):
+        common = ["--train-file", QUESTIONS, "--output-dir", "run", "--overwrite", "--max-steps", 1, *SHORT_WINDOWS]
+        lines = squadtrain("--model", model, *common, *flags).stderr.splitlines()
+        return "".join(line for line in lines if "unused" in line)
+
+    model, weights = copy_model(family, tmp_path / "model"), read_weights(MODELS / family)
+    harmless = [f"{family}.pooler.dense.bias", f"{family}.embeddings.position_ids", "cls.predictions.bias"]
+    write_weights(model / "model.safetensors", weights | dict.fromkeys(harmless, np.zeros(2)))
+    assert not warnings(model) and not warnings(model, "--layers", 1)
+
+    adapter = max(name for name in weights if ".layer.0." in name) + ".lora_A"
+    write_weights(model / "model.safetensors", weights | {adapter: np.zeros(2)})
+    assert f"1 of its stored tensors unused, such as {adapter}" in warnings(model)
+    shallow = copy_model(family, tmp_path / "shallow", num_hidden_layers=1)
+    above = sum(".layer." in name and ".layer.0." not in name for name in weights)
+    assert f"{above} of its stored tensors" in warnings(shallow)
