@@ -50,6 +50,11 @@ const char *tokenizer_token_text(const Tokenizer *tokenizer, int32_t id) {
     return vocabulary_text(&tokenizer->vocabulary, id);
 }
 
+bool tokenizer_is_reserved(const Tokenizer *tokenizer, int32_t id) {
+    return !vocabulary_has(&tokenizer->vocabulary, id) ||
+           (tokenizer->vocabulary.spellings[id].special && id != tokenizer_unknown_id(tokenizer));
+}
+
 const char *tokenizer_word_text(const Tokenizer *tokenizer, int32_t id) {
     if (!vocabulary_has(&tokenizer->vocabulary, id) || tokenizer->vocabulary.spellings[id].special)
         return NULL;

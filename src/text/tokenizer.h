@@ -66,6 +66,9 @@ int32_t tokenizer_unknown_id(const Tokenizer *tokenizer); /* or NO_TOKEN */
 /* As the vocabulary spells it ("##ing"); "" for an id that is unused or out of range. */
 const char *tokenizer_token_text(const Tokenizer *tokenizer, int32_t id);
 
+/* Whether no text gives this id, since it is a special token other than the unknown one, or unused. */
+bool tokenizer_is_reserved(const Tokenizer *tokenizer, int32_t id);
+
 /* Whether a token is letters alone and starts a word, so that it can stand for another such word. In a
  * text it is a whole word only if the token after it begins a word too. */
 bool tokenizer_is_whole_word(const Tokenizer *tokenizer, int32_t id);

@@ -1,6 +1,7 @@
 #include "train/loaded_model.h"
 
 #include "base/memory.h"
+#include "base/terminal.h"
 #include "model/weights.h"
 
 #include <stdlib.h>
@@ -45,14 +46,72 @@ WindowSettings window_settings_of(const Settings *settings) {
             settings->max_negative_windows == UNSET ? ALL_NEGATIVE_WINDOWS : settings->max_negative_windows};
 }
 
+/* The last token's type, if the types are zeros and then ones, which is all that a batch can hold; else -1.
+ */
+static int last_type(const PairTemplate *pair) {
+    const TemplateRun parts[] = {pair->before,
+                                 {.count = 1, .types = {pair->question_type}},
+                                 pair->between,
+                                 {.count = 1, .types = {pair->context_type}},
+                                 pair->after};
+    int last = 0;
+    for (const TemplateRun *part = parts; part < parts + COUNT_OF(parts); part++) {
+        for (int i = 0; i < part->count; i++) {
+            if (part->types[i] < last || part->types[i] > 1)
+                return -1;
+            last = part->types[i];
+        }
+    }
+    return last;
+}
+
+static bool run_has(const TemplateRun *run, int32_t id) {
+    for (int i = 0; i < run->count; i++)
+        if (run->ids[i] == id)
+            return true;
+    return false;
+}
+
+/* Where positions start after pad_token_id, transformers also skips that token when it counts them. */
+static bool check_padding(const Architecture *architecture, const Tokenizer *tokenizer, Error *error) {
+    const PairTemplate *pair = tokenizer_template(tokenizer);
+    int32_t id = architecture->padding_id;
+    if (architecture->position_offset == 0)
+        return true;
+    if (run_has(&pair->before, id) || run_has(&pair->between, id) || run_has(&pair->after, id))
+        return fail_input(
+            error,
+            "%s: pad_token_id %d is not supported, since it is \"%.60s\", which every window has, and "
+            "%s gives that token no position. It must be the id of the tokenizer's padding token.",
+            architecture->name, id, tokenizer_token_text(tokenizer, id),
+            architecture_family_name(architecture));
+    if (!tokenizer_is_reserved(tokenizer, id))
+        say_warning("%s: pad_token_id %d is \"%.60s\", not the tokenizer's padding token. transformers gives "
+                    "that token no position, so its results will differ for a text that has it.",
+                    architecture->name, id, tokenizer_token_text(tokenizer, id));
+    return true;
+}
+
+bool loaded_model_check_fit(const LoadedModel *model, const Tokenizer *tokenizer, const Settings *settings,
+                            Error *error) {
+    const Architecture *architecture = model->architecture;
+    int type = last_type(tokenizer_template(tokenizer));
+    if (type < 0 && architecture->type_count > 0)
+        return fail_input(
+            error,
+            "%s: the token types of the tokenizer's pair template are not supported; these work: 0 "
+            "throughout, or 0 and then 1 to the end",
+            architecture->name);
+    return architecture_check_input(architecture, tokenizer_size(tokenizer), type + 1,
+                                    settings->max_seq_length, error) &&
+           check_padding(architecture, tokenizer, error);
+}
+
 bool loaded_model_read_tokenizer(LoadedModel *model, const char *folder, const Settings *settings,
                                  Error *error) {
     model->tokenizer = tokenizer_load(folder, casing_of(settings), error);
     WindowSettings windows = window_settings_of(settings);
-    return model->tokenizer &&
-           architecture_check_input(model->architecture, tokenizer_size(model->tokenizer),
-                                    tokenizer_template(model->tokenizer)->context_type + 1,
-                                    settings->max_seq_length, error) &&
+    return model->tokenizer && loaded_model_check_fit(model, model->tokenizer, settings, error) &&
            window_settings_check(&windows, model->tokenizer, error);
 }
 

@@ -26,6 +26,11 @@ bool loaded_model_read_tokenizer(LoadedModel *model, const char *folder, const S
                                  Error *error);
 
 bool loaded_model_read_weights(LoadedModel *model, const Settings *settings, Role role, Error *error);
+
+/* Refuses a tokenizer whose windows the model would not compute exactly. */
+bool loaded_model_check_fit(const LoadedModel *model, const Tokenizer *tokenizer, const Settings *settings,
+                            Error *error);
+
 void loaded_model_free(LoadedModel *model); /* accepts a zeroed one */
 
 ArchitectureChanges architecture_changes_of(const Settings *settings);

@@ -62,6 +62,24 @@ def copy_model(family, folder, **config):
     return folder
 
 
+def write_template(folder, types):
+    """Gives a copy of the tiny BERT a tokenizer.json with these types for [CLS] $A [SEP] $B [SEP]."""
+    ids = {token: number for number, token in enumerate((folder / "vocab.txt").read_text().splitlines())}
+    pair = [
+        {"SpecialToken" if name in ids else "Sequence": {"id": name, "type_id": type_id}}
+        for name, type_id in zip(["[CLS]", "A", "[SEP]", "B", "[SEP]"], types, strict=True)
+    ]
+    special = {name: {"ids": [ids[name]]} for name in ("[CLS]", "[SEP]")}
+    description = {
+        "normalizer": {"type": "BertNormalizer"},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"type": "WordPiece", "vocab": ids},
+        "post_processor": {"type": "TemplateProcessing", "pair": pair, "special_tokens": special},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    return folder
+
+
 def logged_steps(folder):
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     return [line for line in lines if "loss" in line]

@@ -15,6 +15,7 @@ from model_files import (
     join_safetensors,
     read_weights,
     split_safetensors,
+    write_template,
     write_weights,
 )
 
@@ -60,6 +61,7 @@ BAD_CONFIGS = [
     ("bert", {"type_vocab_size": 1}, "2 token types, but the model has only 1"),
     ("bert", {"intermediate_size": 40}, "has the shape [32], but config.json implies [40]"),
     ("bert", {"num_hidden_layers": 3}, "lack bert.encoder.layer.2."),
+    ("roberta", {"pad_token_id": 0}, 'pad_token_id 0 is not supported, since it is "<s>"'),
     ("roberta", {"model_type": "electra"}, "lack electra.embeddings.word_embeddings.weight"),
 ]
 
@@ -79,6 +81,17 @@ def test_a_vocabulary_larger_than_its_embedding(refusal, model):
 @pytest.mark.parametrize(("family", "longest"), [("bert", 512), ("roberta", 64)])
 def test_max_seq_length_beyond_the_positions(refusal, family, longest):
     assert f"--max-seq-length {longest} or less" in refusal(MODELS / family, "--max-seq-length", longest + 1)
+
+
+@pytest.mark.parametrize("types", [(2, 0, 0, 1, 1), (0, 1, 1, 0, 0), (0, 0, 0, 1, 0), (0, 0, 0, 2, 2)])
+def test_token_types_that_a_batch_cannot_hold(refusal, tmp_path, types):
+    model = write_template(copy_model("bert", tmp_path / "model", type_vocab_size=3), types)
+    assert "token types of the tokenizer's pair template are not supported" in refusal(model, "--random-init")
+
+
+def test_a_second_type_on_a_special_token_alone(refusal, tmp_path):
+    model = write_template(copy_model("bert", tmp_path / "model", type_vocab_size=1), (0, 0, 0, 0, 1))
+    assert "2 token types, but the model has only 1" in refusal(model, "--random-init")
 
 
 def test_more_layers_than_there_are(refusal):

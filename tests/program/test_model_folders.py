@@ -162,3 +162,10 @@ def test_encoder_tensors_that_go_unused_are_named(squadtrain, tmp_path, family):
     shallow = copy_model(family, tmp_path / "shallow", num_hidden_layers=1)
     above = sum(".layer." in name and ".layer.0." not in name for name in weights)
     assert f"{above} of its stored tensors" in warnings(shallow)
+
+
+def test_a_padding_id_that_text_can_give_is_named(squadtrain, tmp_path):
+    model = copy_model("roberta", tmp_path / "model", pad_token_id=100, max_position_embeddings=512)
+    common = ["--train-file", QUESTIONS, "--max-steps", 1, "--random-init", *SHORT_WINDOWS]
+    assert "pad_token_id 100 is" in squadtrain("--model", model, "--output-dir", "odd", *common).stderr
+    assert "pad_token_id" not in squadtrain("--model", MODELS / "roberta", "--output-dir", "usual", *common).stderr
