@@ -109,6 +109,24 @@ static bool check_class(const Tokenizer *tokenizer, Source source, const char *f
         folder, class, source.name, FAMILIES[source.kind]);
 }
 
+/* Steps that only Python code takes, whatever files lie beside it. */
+static bool check_python_steps(const Json *config, const char *folder, Error *error) {
+    static const char *const USUAL[][2] = {{"word_tokenizer_type", "basic"},
+                                           {"subword_tokenizer_type", "wordpiece"}};
+    for (size_t i = 0; i < COUNT_OF(USUAL); i++) {
+        const char *value = json_string_or(json_get(config, USUAL[i][0]), USUAL[i][1]);
+        if (strcmp(value, USUAL[i][1]) != 0)
+            return fail_input(error,
+                              "%s: the %s \"%.100s\" of " CONFIG_FILE " is not supported; only \"%s\" is",
+                              folder, USUAL[i][0], value, USUAL[i][1]);
+    }
+    return json_count(json_get(config, "auto_map")) == 0 ||
+           fail_input(error,
+                      "%s: the auto_map of " CONFIG_FILE
+                      " is not supported: a tokenizer that brings its own Python code does not work",
+                      folder);
+}
+
 static bool read_source(Tokenizer *tokenizer, Source source, const char *folder, const char *path,
                         Error *error) {
     if (source.kind == FROM_DESCRIPTION)
@@ -197,6 +215,7 @@ static bool load(Tokenizer *tokenizer, const char *folder, Casing casing, Error 
     char *path = path_join(folder, source.name);
     Json *added_ids = load_object(folder, "added_tokens.json", error);
     bool loaded = added_ids && check_class(tokenizer, source, folder, error) &&
+                  check_python_steps(tokenizer->config, folder, error) &&
                   read_source(tokenizer, source, folder, path, error);
     if (loaded) {
         apply_config(tokenizer, source);

@@ -96,6 +96,13 @@ bool read_vocab_lines(Tokenizer *tokenizer, const char *path, Error *error) {
     return read_model(tokenizer, &cause) || explain_failure(path, &cause, error);
 }
 
+/* Other kinds of BPE come in files of the same names, and would lose every space. */
+static bool check_byte_level(const Tokenizer *tokenizer, Error *error) {
+    return vocabulary_search(&tokenizer->vocabulary, "\u0120") != NO_TOKEN ||
+           fail_input(error, "BPE without a token for the space byte is not supported; byte-level BPE, as "
+                             "RoBERTa's, works");
+}
+
 bool read_vocab_and_merges(Tokenizer *tokenizer, const char *vocab_path, const char *merges_path,
                            Error *error) {
     tokenizer->description = describe(
@@ -115,7 +122,7 @@ bool read_vocab_and_merges(Tokenizer *tokenizer, const char *vocab_path, const c
     }
     json_free(lines);
     Error cause = {0};
-    return read_model(tokenizer, &cause) ||
+    return (read_model(tokenizer, &cause) && check_byte_level(tokenizer, &cause)) ||
            (reject_wrong_file(merges_path, error) &&
             fail_input(error, "%s with %s: %s", vocab_path, merges_path, cause.message));
 }

@@ -141,6 +141,23 @@ static void other_folders_are_refused(void **state) {
     assert_refused(tokenizer_folder_with("vocab.txt", LINES, "tokenizer_config.json",
                                          "{'tokenizer_class': 'BertJapaneseTokenizer'}", NULL),
                    CASING_OF_MODEL, "\"BertJapaneseTokenizer\" is not supported");
+    assert_refused(tokenizer_folder_with("vocab.json",
+                                         "{'<s>': 0, '</s>': 1, 'a': 2, 'b</w>': 3, 'ab</w>': 4}",
+                                         "merges.txt", "a b</w>\n", NULL),
+                   CASING_OF_MODEL, "byte-level BPE");
+}
+
+static void steps_in_python_are_refused_by_name(void **state) {
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"{'word_tokenizer_type': 'mecab'}", "word_tokenizer_type \"mecab\""},
+        {"{'subword_tokenizer_type': 'character'}", "subword_tokenizer_type \"character\""},
+        {"{'auto_map': {'AutoTokenizer': ['own.Tokenizer', null]}}", "auto_map"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++)
+        assert_refused(tokenizer_folder_with("tokenizer.json", BERT_WITH("'normalizer': null"),
+                                             "tokenizer_config.json", CASES[i][0], NULL),
+                       CASING_OF_MODEL, CASES[i][1]);
 }
 
 static Json *load_saved(const char *folder, const char *name) {
@@ -241,6 +258,7 @@ int main(void) {
         cmocka_unit_test(special_tokens_may_have_other_names),
         cmocka_unit_test(other_descriptions_are_refused_by_name),
         cmocka_unit_test(other_folders_are_refused),
+        cmocka_unit_test(steps_in_python_are_refused_by_name),
         cmocka_unit_test(saving_keeps_the_tokenizer_and_names_its_class),
         cmocka_unit_test(saving_keeps_the_casing_and_drops_truncation),
         cmocka_unit_test(odd_tokenizers_can_be_loaded_again),
