@@ -2,12 +2,15 @@
 
 #include "base/containers.h"
 #include "base/files.h"
+#include "base/terminal.h"
 #include "feed/text_source.h"
 #include "train/seeds.h"
 #include "train/shards.h"
 
 #include <inttypes.h>
 #include <xxhash.h>
+
+enum { COMPARED_QUESTIONS = 200 };
 
 static size_t limit_of(int setting) {
     return setting == UNSET ? 0 : (size_t)setting;
@@ -64,6 +67,38 @@ static bool load_data(Materials *materials, const Settings *settings, Error *err
     return true;
 }
 
+static bool same_template(const LoadedModel *one, const LoadedModel *other) {
+    return memcmp(tokenizer_template(one->tokenizer), tokenizer_template(other->tokenizer),
+                  sizeof(PairTemplate)) == 0;
+}
+
+static bool same_ids(Tokens one, Tokens other) {
+    for (size_t i = 0; one.count == other.count && i < one.count; i++)
+        if (one.tokens[i].id != other.tokens[i].id)
+            return false;
+    return one.count == other.count;
+}
+
+/* Both models get the student's windows. Two spellings of one tokenizer are common, so what they make of the
+ * first questions is compared, and not their steps. */
+static void warn_if_teacher_reads_otherwise(const Materials *materials) {
+    Encoder *student = encoder_new(materials->model.tokenizer),
+            *teacher = encoder_new(materials->teacher.tokenizer);
+    size_t compared = 0, differing = 0;
+    for (; compared < COMPARED_QUESTIONS && compared < dataset_count(materials->train); compared++) {
+        Question question = dataset_question(materials->train, compared);
+        differing += !same_ids(encoder_encode(student, question.text, question.length),
+                               encoder_encode(teacher, question.text, question.length));
+    }
+    if (differing > 0 || !same_template(&materials->model, &materials->teacher))
+        say_warning("the student's tokenizer %s, and the teacher is given the student's windows, so it may "
+                    "answer worse. Remove the student's tokenizer files to use the teacher's.",
+                    differing > 0 ? "cuts text otherwise than the teacher's, as with another do_lower_case"
+                                  : "has another pair template than the teacher's");
+    encoder_free(student);
+    encoder_free(teacher);
+}
+
 static bool read_tokenizers(Materials *materials, const Settings *settings, Error *error) {
     LoadedModel *model = &materials->model, *teacher = &materials->teacher;
     if (!settings->teacher)
@@ -73,8 +108,12 @@ static bool read_tokenizers(Materials *materials, const Settings *settings, Erro
         return error_prefix(error, "teacher");
     const char *folder =
         folder_has_tokenizer(model->source.folder) ? model->source.folder : teacher->source.folder;
-    return loaded_model_read_tokenizer(model, folder, settings, error) &&
-           lesson_plan(&materials->lesson, model, teacher, settings, error);
+    if (!loaded_model_read_tokenizer(model, folder, settings, error) ||
+        !lesson_plan(&materials->lesson, model, teacher, settings, error))
+        return false;
+    return same_template(model, teacher) ||
+           loaded_model_check_fit(teacher, model->tokenizer, settings, error) ||
+           error_prefix(error, "the teacher cannot read the student's windows");
 }
 
 static bool read_teacher(Materials *materials, const Settings *settings, Error *error) {
@@ -117,6 +156,8 @@ static uint64_t model_fingerprint(const LoadedModel *model, bool drawn) {
 bool materials_load(Materials *materials, const Settings *settings, Error *error) {
     if (!read_tokenizers(materials, settings, error) || !load_data(materials, settings, error))
         return false;
+    if (settings->teacher)
+        warn_if_teacher_reads_otherwise(materials);
     add_fingerprint(materials, "train_file", dataset_fingerprint(materials->train));
     if (materials->dev)
         add_fingerprint(materials, "dev_file", dataset_fingerprint(materials->dev));

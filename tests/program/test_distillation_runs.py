@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from model_files import QUESTIONS, copy_model, read_weights, write_template, write_weights
 from training import MODELS, Run, assert_close, job, train
 
 TEACHER = ("--teacher", MODELS / "bert")
@@ -98,3 +99,23 @@ def test_another_vocabulary_is_refused_with_the_first_difference(squadtrain, tmp
     line = squadtrain.refuses(*job(squadtrain, "run", *TEACHER, model=student))
     assert "token 150" in line and "zebra" in line and tokens[150] in line
     assert not (tmp_path / "run").exists()
+
+
+def test_a_student_that_reads_text_otherwise_is_named(squadtrain, tmp_path):
+    def warnings(student):
+        flags = (*TEACHER, "--train-file", QUESTIONS, "--max-steps", 1, "--overwrite")
+        lines = squadtrain(*job(squadtrain, "run", *flags, model=student)).stderr.splitlines()
+        return "".join(line for line in lines if "the student's tokenizer" in line)
+
+    student = copy_model("bert", tmp_path / "student")
+    assert not warnings(write_template(student, (0, 0, 0, 1, 1)))
+    assert "another pair template" in warnings(write_template(student, (0, 0, 0, 0, 0)))
+    (student / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    assert "cuts text otherwise" in warnings(write_template(student, (0, 0, 0, 1, 1)))
+
+
+def test_a_teacher_without_the_students_token_types_is_refused(squadtrain, tmp_path):
+    teacher = write_template(copy_model("bert", tmp_path / "teacher", type_vocab_size=1), (0, 0, 0, 0, 0))
+    weights, types = read_weights(teacher), "bert.embeddings.token_type_embeddings.weight"
+    write_weights(teacher / "model.safetensors", weights | {types: weights[types][:1]})
+    assert "cannot read the student's windows" in squadtrain.refuses(*job(squadtrain, "run", "--teacher", teacher))
