@@ -52,11 +52,12 @@ Tokenizer *tokenizer_load(const char *folder, Casing casing, Error *error);
 void tokenizer_free(Tokenizer *tokenizer); /* accepts NULL */
 
 /* Writes the files by which this program and AutoTokenizer load the same tokenizer from `folder`, which
- * must exist, and removes any others of TOKENIZER_FILES. */
+ * must exist and hold none of TOKENIZER_AMENDMENTS, nor another tokenizer's SentencePiece file. */
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
 
-/* Every name that loading reads or saving writes; ends in NULL. */
-extern const char *const TOKENIZER_FILES[];
+/* File names, each list ending in NULL: all that loading reads; those that saving may write; and those that
+ * it never writes, but that would change the tokenizer that it saved. */
+extern const char *const TOKENIZER_FILES[], *const TOKENIZER_SAVED_FILES[], *const TOKENIZER_AMENDMENTS[];
 
 const char *tokenizer_kind(const Tokenizer *tokenizer); /* "WordPiece", "BPE", "Unigram" or "SentencePiece" */
 const PairTemplate *tokenizer_template(const Tokenizer *tokenizer);

@@ -58,16 +58,17 @@ static bool find_files(const char *folder, const char *subfolder, const char *co
     return ok;
 }
 
-static bool find_model_files(const char *folder, const char *subfolder, char ***paths, Error *error) {
-    return find_files(folder, subfolder, MODEL_FILES, paths, error) &&
-           find_files(folder, subfolder, TOKENIZER_FILES, paths, error);
+/* In both places where a run exports a model. */
+static bool find_model_files(const char *folder, const char *const *patterns, char ***paths, Error *error) {
+    return find_files(folder, NULL, patterns, paths, error) &&
+           find_files(folder, BACKBONE_FOLDER, patterns, paths, error);
 }
 
 static bool find_run_files(const char *folder, char ***paths, Error *error) {
     return find_files(folder, NULL, RESULT_FILES, paths, error) &&
            find_files(folder, CHECKPOINTS_FOLDER, CHECKPOINT_FILES, paths, error) &&
-           find_model_files(folder, NULL, paths, error) &&
-           find_model_files(folder, BACKBONE_FOLDER, paths, error);
+           find_model_files(folder, MODEL_FILES, paths, error) &&
+           find_model_files(folder, TOKENIZER_SAVED_FILES, paths, error);
 }
 
 static bool take_lock(RunFolder *folder, Error *error) {
@@ -142,11 +143,24 @@ static bool inspect_own(RunFolder *folder, Error *error) {
 /* Without an identity there is no telling who wrote a file, so none that a run would replace may be there. */
 static bool inspect_foreign(const RunFolder *folder, Error *error) {
     char **paths = NULL;
-    bool ok = find_run_files(folder->path, &paths, error);
+    bool ok = find_run_files(folder->path, &paths, error) &&
+              find_model_files(folder->path, TOKENIZER_FILES, &paths, error);
     if (ok && paths)
         ok = fail_input(
             error,
             "%s is not from a training run of squadtrain, and would be replaced. Choose another output_dir.",
+            paths[0]);
+    names_free(paths);
+    return ok;
+}
+
+static bool check_no_amendments(const RunFolder *folder, Error *error) {
+    char **paths = NULL;
+    bool ok = find_model_files(folder->path, TOKENIZER_AMENDMENTS, &paths, error);
+    if (ok && paths)
+        ok = fail_input(
+            error,
+            "%s is not from squadtrain, and would change the tokenizer that this run saves. Move it away.",
             paths[0]);
     names_free(paths);
     return ok;
@@ -182,7 +196,8 @@ bool run_folder_inspect(RunFolder *folder, Error *error) {
         return false;
     if (!has_file(folder->path, IDENTITY_FILE))
         return inspect_foreign(folder, error);
-    return folder->overwrite || inspect_own(folder, error);
+    return (folder->overwrite || inspect_own(folder, error)) &&
+           (folder->state == FOLDER_FINISHED || check_no_amendments(folder, error));
 }
 
 static bool remove_file(const char *path, Error *error) {

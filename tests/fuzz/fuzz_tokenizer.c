@@ -64,6 +64,7 @@ static void check_tokens(const Tokenizer *tokenizer, const char *text, size_t le
 
 static void check_saving(const Tokenizer *tokenizer) {
     Error error = {0};
+    remove_files();
     require(tokenizer_save(tokenizer, folder, &error));
     Tokenizer *again = tokenizer_load(folder, CASING_OF_MODEL, &error);
     require(again && tokenizer_fingerprint(again) == tokenizer_fingerprint(tokenizer));

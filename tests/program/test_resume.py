@@ -213,12 +213,23 @@ def test_two_runs_cannot_share_a_folder(squadtrain, tmp_path):
 def test_overwrite_removes_only_what_a_run_wrote(squadtrain):
     run = train(squadtrain, "run", "--max-steps", 9, "--teacher", MODELS / "bert", "--backbone-epochs", 0.2, dev=True)
     own = [run.path / "notes.txt", run.path / "checkpoints" / "mine.bin", run.path / "events.out.tfevents.1.other"]
+    own += [run.path / name for name in ("vocab.txt", "vocab.json", "merges.txt")]
     for path in own:
         path.write_text("mine")
     train(squadtrain, "run", "--max-steps", 2, "--overwrite")
     assert all(path.read_text() == "mine" for path in own)
     assert not (run.path / "predictions.json").exists() and not (run.path / "backbone").exists()
     assert run.steps_with("loss") == [1, 2] and len(run.checkpoints) == 1
+
+
+@pytest.mark.parametrize("name", ["added_tokens.json", "special_tokens_map.json"])
+def test_a_users_file_that_would_change_the_saved_tokenizer_is_refused(squadtrain, name):
+    run = train(squadtrain, "run", "--max-steps", 1)
+    (run.path / name).write_text("{}")
+    before = tree(run.path)
+    train(squadtrain, "run", "--max-steps", 1)
+    assert name in squadtrain.refuses(*job(squadtrain, "run", "--max-steps", 1, "--overwrite"))
+    assert tree(run.path) == before
 
 
 def test_overwrite_never_removes_what_it_is_about_to_load(squadtrain, tmp_path):

@@ -13,12 +13,13 @@
 #include <string.h>
 
 #define SENTENCEPIECE_NAMES "sentencepiece.bpe.model", "spiece.model", "sentencepiece.model"
+#define SAVED_NAMES DESCRIPTION_FILE, CONFIG_FILE, SENTENCEPIECE_NAMES
+#define AMENDMENT_NAMES "special_tokens_map.json", "added_tokens.json"
 
-const char *const TOKENIZER_FILES[] = {
-    DESCRIPTION_FILE,    CONFIG_FILE,         "special_tokens_map.json",
-    "added_tokens.json", "vocab.txt",         "vocab.json",
-    "merges.txt",        SENTENCEPIECE_NAMES, NULL,
-};
+const char *const TOKENIZER_FILES[] = {SAVED_NAMES,  AMENDMENT_NAMES, "vocab.txt",
+                                       "vocab.json", "merges.txt",    NULL};
+const char *const TOKENIZER_SAVED_FILES[] = {SAVED_NAMES, NULL};
+const char *const TOKENIZER_AMENDMENTS[] = {AMENDMENT_NAMES, NULL};
 
 typedef enum { NO_SOURCE, FROM_DESCRIPTION, FROM_MERGES, FROM_SENTENCEPIECE, FROM_LINES } SourceKind;
 

@@ -7,10 +7,8 @@
 #include "text/files/template.h"
 #include "text/sentencepiece/sentencepiece.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static bool follows_bert(const Tokenizer *tokenizer, const Json *description) {
     const Json *normalizer = json_get(description, "normalizer"), *model = json_get(description, "model");
@@ -134,27 +132,13 @@ static bool write_json(const Json *value, bool indented, const char *folder, con
     return written;
 }
 
-static bool remove_stale(const char *folder, const char *model_name, Error *error) {
-    bool removed = true;
-    for (const char *const *name = TOKENIZER_FILES; removed && *name; name++) {
-        if (strcmp(*name, DESCRIPTION_FILE) == 0 || strcmp(*name, CONFIG_FILE) == 0 ||
-            strcmp(*name, model_name) == 0)
-            continue;
-        char *path = path_join(folder, *name);
-        removed = unlink(path) == 0 || errno == ENOENT || fail_errno(error, "cannot remove %s", path);
-        free(path);
-    }
-    return removed;
-}
-
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
     bool has_model_file = tokenizer->subwords->kind == &SENTENCEPIECE;
     Json *description = describe_tokenizer(tokenizer);
     Json *config = describe_config(tokenizer, description, folder);
     bool saved = (!has_model_file || sentencepiece_save(tokenizer, folder, error)) &&
                  write_json(description, false, folder, DESCRIPTION_FILE, error) &&
-                 write_json(config, true, folder, CONFIG_FILE, error) &&
-                 remove_stale(folder, has_model_file ? sentencepiece_file_name(tokenizer) : "", error);
+                 write_json(config, true, folder, CONFIG_FILE, error);
     json_free(config);
     json_free(description);
     return saved;

@@ -217,10 +217,6 @@ bool sentencepiece_read(Tokenizer *tokenizer, const char *path, const char *name
     return model->file.bytes && (build(tokenizer, model, &cause) || explain_failure(path, &cause, error));
 }
 
-const char *sentencepiece_file_name(const Tokenizer *tokenizer) {
-    return model_of(tokenizer)->file_name;
-}
-
 bool sentencepiece_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
     const SentencePiece *model = model_of(tokenizer);
     char *path = path_join(folder, model->file_name);

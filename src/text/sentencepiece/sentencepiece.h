@@ -9,6 +9,5 @@ extern const SubwordKind SENTENCEPIECE;
 bool sentencepiece_read(Tokenizer *tokenizer, const char *path, const char *name, Error *error);
 
 /* These take a tokenizer of this kind. */
-const char *sentencepiece_file_name(const Tokenizer *tokenizer);
 bool sentencepiece_save(const Tokenizer *tokenizer, const char *folder, Error *error);
 Json *sentencepiece_settings(const Tokenizer *tokenizer); /* for OWN_CONFIG_KEY */

@@ -189,9 +189,9 @@ static void saving_keeps_the_tokenizer_and_names_its_class(void **state) {
         "RobertaTokenizer",   "XLMRobertaTokenizer",     "PreTrainedTokenizerFast", "XLMRobertaTokenizer",
         "CamembertTokenizer", "PreTrainedTokenizerFast",
     };
-    char *folder = tokenizer_folder_with("added_tokens.json", "{'left over': 9999}", NULL);
     uint64_t fingerprints[COUNT_OF(CLASSES)];
     for (size_t i = 0; i < COUNT_OF(CLASSES); i++) {
+        char *folder = tokenizer_folder_with("vocab.txt", LINES, NULL); /* left over, and harmless */
         Tokenizer *tokenizer = load_tokenizer_fixture(TOKENIZER_FIXTURE_NAMES[i]);
         fingerprints[i] = tokenizer_fingerprint(tokenizer);
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -199,8 +199,8 @@ static void saving_keeps_the_tokenizer_and_names_its_class(void **state) {
         Json *config = save_and_reload(tokenizer, folder);
         assert_string_equal(json_get(config, "tokenizer_class")->text, CLASSES[i]);
         json_free(config);
+        remove_tokenizer_folder(folder);
     }
-    remove_tokenizer_folder(folder);
 }
 
 static void saving_keeps_the_casing_and_drops_truncation(void **state) {
