@@ -166,12 +166,21 @@ static bool check_no_amendments(const RunFolder *folder, Error *error) {
     return ok;
 }
 
+/* Whether a model's folder has this very file, perhaps as a link. A hard link would outlive it. */
+static bool is_found_in(const char *path, const char *input) {
+    char *link = path_join(input, strrchr(path, '/') + 1);
+    char *target = realpath(link, NULL), *file = realpath(path, NULL);
+    bool linked = target && file && strcmp(target, file) == 0;
+    free(file);
+    free(target);
+    free(link);
+    return linked;
+}
+
 static bool lies_at_or_in(const char *path, const char *input) {
-    char *parent = copy_bytes(path, (size_t)(strrchr(path, '/') - path));
-    bool found = paths_are_same(parent, input) ? !matches_any(strrchr(path, '/') + 1, RESULT_FILES)
-                                               : paths_are_same(path, input);
-    free(parent);
-    return found;
+    return path_is_folder(input)
+               ? !matches_any(strrchr(path, '/') + 1, RESULT_FILES) && is_found_in(path, input)
+               : paths_are_same(path, input);
 }
 
 static bool check_inputs_survive(const RunFolder *folder, Error *error) {

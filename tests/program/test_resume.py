@@ -8,6 +8,7 @@ import struct
 import time
 
 import pytest
+from model_files import copy_model
 from training import (
     MODELS,
     Run,
@@ -236,8 +237,11 @@ def test_overwrite_never_removes_what_it_is_about_to_load(squadtrain, tmp_path):
     flags = ("--max-steps", 1, "--teacher", MODELS / "bert", "--backbone-epochs", 0.2)
     run = train(squadtrain, "run", *flags, "--dev-fraction", 0.25)
     (tmp_path / "link").symlink_to("run")
+    (copy_model("bert", tmp_path / "linked") / "model.safetensors").unlink()
+    (tmp_path / "linked/model.safetensors").symlink_to(run.path / "model.safetensors")
     before = tree(run.path)
     inputs = [
+        ("--model", "linked"),
         ("--model", "link"),
         ("--model", "run/backbone"),
         ("--teacher", "run"),
