@@ -213,6 +213,16 @@ static bool remove_file(const char *path, Error *error) {
     return unlink(path) == 0 || errno == ENOENT || fail_errno(error, "cannot remove %s", path);
 }
 
+/* A kill leaves one, and it may take the room that the next checkpoint needs. */
+static bool remove_partial_checkpoints(const char *folder, Error *error) {
+    char **paths = NULL;
+    bool ok = find_files(folder, CHECKPOINTS_FOLDER, CHECKPOINT_FILES, &paths, error);
+    for (ptrdiff_t i = 0; ok && i < arrlen(paths); i++)
+        ok = fnmatch("*" PARTIAL_SUFFIX, paths[i], 0) != 0 || remove_file(paths[i], error);
+    names_free(paths);
+    return ok;
+}
+
 static bool remove_run_files(const char *folder, Error *error) {
     char **paths = NULL;
     arrput(paths, path_join(folder, SUMMARY_FILE));
@@ -241,8 +251,10 @@ bool run_folder_claim(RunFolder *folder, Error *error) {
             return fail_input(error, "another run has just begun in %s. Run the command again.",
                               folder->path);
     }
-    return folder->state != FOLDER_NEW || (remove_run_files(folder->path, error) &&
-                                           run_folder_write(folder, IDENTITY_FILE, folder->identity, error));
+    if (folder->state != FOLDER_NEW)
+        return remove_partial_checkpoints(folder->path, error);
+    return remove_run_files(folder->path, error) &&
+           run_folder_write(folder, IDENTITY_FILE, folder->identity, error);
 }
 
 bool run_folder_check_room(const RunFolder *folder, size_t needed, size_t wanted, Error *error) {

@@ -169,6 +169,16 @@ def test_keep_best_may_be_given_up_on_a_resume(squadtrain):
     assert_identical(train(squadtrain, "run", *flags, dev=True), reference)
 
 
+def test_a_half_written_checkpoint_is_removed_before_another_is_written(squadtrain):
+    run = train(squadtrain, "run", "--max-steps", 2)
+    weights, checkpoints = run.weight_bytes, run.checkpoints
+    (run.path / "checkpoints/step-00000001.ckpt.partial").write_text("cut short")
+    for name in ("summary.json", "model.safetensors"):
+        (run.path / name).unlink()
+    assert train(squadtrain, "run", "--max-steps", 2).weight_bytes == weights
+    assert list((run.path / "checkpoints").iterdir()) == checkpoints
+
+
 def test_a_finished_run_prints_its_summary(squadtrain):
     run = train(squadtrain, "run", "--max-steps", 2)
     shutil.rmtree(run.path / "checkpoints")
