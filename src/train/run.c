@@ -89,6 +89,10 @@ static void adapt_to_settings(const Run *run, Checkpoint *state) {
         standing->optimizer.loss_scale = optimizer_fresh_state(run->machine->precision).loss_scale;
     }
     if (!run->settings->keep_best) {
+        if (standing->best_step > 0)
+            say_warning(
+                "keep_best is now off, so the next checkpoint drops the best weights so far, of step %lld.",
+                (long long)standing->best_step);
         free(state->best_weights);
         state->best_weights = NULL;
         standing->best_step = 0;

@@ -166,7 +166,8 @@ def test_keep_best_may_be_given_up_on_a_resume(squadtrain):
     flags = ("--max-steps", 8, "--save-steps", 5, "--eval-steps", 2)
     reference = train(squadtrain, "reference", *flags, dev=True)
     roll_back(train(squadtrain, "run", *flags, "--keep-best", dev=True))
-    assert_identical(train(squadtrain, "run", *flags, dev=True), reference)
+    assert "keep_best is now off" in squadtrain(*job(squadtrain, "run", *flags, dev=True)).stderr
+    assert_identical(Run(squadtrain.folder / "run"), reference)
 
 
 def test_a_half_written_checkpoint_is_removed_before_another_is_written(squadtrain):
