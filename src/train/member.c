@@ -190,11 +190,11 @@ bool member_roll_call(Member *member) {
         !member_download(member, values, member->staging, sizeof values))
         return false;
     int ranks_total = member->count * (member->count + 1) / 2;
+    bool is_cpu = strcmp(member->backend->name, "cpu") == 0;
     for (int i = 0; i < ROLL_CALL_VALUES; i++)
         if (values[i] != (float)(ranks_total * (i + 1)))
-            return fail(&member->error,
-                        "GPU %d got a wrong sum from an all-reduce. Try NCCL_P2P_DISABLE=1, and run "
-                        "`squadtrain doctor`.",
-                        member->rank);
+            return fail(&member->error, "%s %d got a wrong sum from an all-reduce. %s `squadtrain doctor`.",
+                        is_cpu ? "CPU replica" : "GPU", member->rank,
+                        is_cpu ? "Run" : "Try NCCL_P2P_DISABLE=1, and run");
     return true;
 }
