@@ -39,6 +39,7 @@ static bool write_page(const RecordedRun *runs, const char *path, Error *error) 
     html(&page, "\n<body><main>");
     if (arrlenu(runs) == 1) {
         section_headline(&page, runs);
+        section_teacher(&page, runs);
         section_curves(&page, runs);
         section_breakdown(&page, runs);
         section_mistakes(&page, runs);

@@ -71,17 +71,12 @@ static void draw_axes(char **page, const Axis *x, const Axis *y) {
     }
 }
 
-static size_t stretch_length(const Series *series) {
-    return (arrlenu(series->points) + MOST_POINTS - 1) / MOST_POINTS;
-}
-
-static Stretch *condense(const Series *series) {
+static Stretch *condense(const Point *points, size_t count, size_t length) {
     Stretch *stretches = NULL;
-    size_t count = arrlenu(series->points), length = stretch_length(series);
     for (size_t first = 0; first < count; first += length) {
         size_t taken = count - first < length ? count - first : length;
         Stretch stretch = {.low = INFINITY, .high = -INFINITY};
-        for (const Point *point = series->points + first; point < series->points + first + taken; point++) {
+        for (const Point *point = points + first; point < points + first + taken; point++) {
             stretch.x += point->x / (double)taken;
             stretch.mean += point->y / (double)taken;
             stretch.low = fmin(stretch.low, point->y);
@@ -101,14 +96,14 @@ static void put_dot(char **page, const Axis *x, const Axis *y, Point point, cons
          100 - percent(y, point.y));
 }
 
-static void draw_series(char **page, const Series *series, const Axis *x, const Axis *y) {
-    Stretch *stretches = condense(series);
+/* Each `length` points are drawn as one. */
+static void draw_line(char **page, const Point *points, size_t point_count, size_t length, const Axis *x,
+                      const Axis *y) {
+    if (point_count == 0)
+        return;
+    Stretch *stretches = condense(points, point_count, length);
     size_t count = arrlenu(stretches);
-    html(page,
-         "\n<g class='series run-%zu colour-%zu dash-%zu'>"
-         "<svg viewBox='0 0 100 100' preserveAspectRatio=none>",
-         series->run, series->run % RUN_COLOURS, series->run / RUN_COLOURS % RUN_DASHES);
-    if (stretch_length(series) > 1) {
+    if (length > 1) {
         html(page, "<polygon points='");
         for (size_t i = 0; i < count; i++)
             put_point(page, x, y, stretches[i].x, stretches[i].high);
@@ -119,13 +114,28 @@ static void draw_series(char **page, const Series *series, const Axis *x, const 
     html(page, "<polyline points='");
     for (size_t i = 0; i < count; i++)
         put_point(page, x, y, stretches[i].x, stretches[i].mean);
-    html(page, "'/></svg>");
+    html(page, "'/>");
+    arrfree(stretches);
+}
+
+static void draw_series(char **page, const Series *series, const Axis *x, const Axis *y) {
+    size_t count = arrlenu(series->points), length = (count + MOST_POINTS - 1) / MOST_POINTS, before = 0;
+    while (series->boundary > 0 && before < count && series->points[before].x <= series->boundary)
+        before++;
+    html(page, "\n<g class='series run-%zu colour-%zu dash-%zu'>", series->run, series->run % RUN_COLOURS,
+         series->run / RUN_COLOURS % RUN_DASHES);
+    if (series->boundary > 0 && series->boundary < x->high)
+        html(page, "<line class=boundary x1='%.2f%%' x2='%.2f%%' y2='100%%'/>", percent(x, series->boundary),
+             percent(x, series->boundary));
+    html(page, "<svg viewBox='0 0 100 100' preserveAspectRatio=none>");
+    draw_line(page, series->points, before, length, x, y);
+    draw_line(page, series->points + before, count - before, length, x, y);
+    html(page, "</svg>");
     for (size_t i = 0; count <= MOST_DOTS && i < count; i++)
         put_dot(page, x, y, series->points[i], "dot");
     if (series->has_mark)
         put_dot(page, x, y, series->mark, "ring");
     html(page, "</g>");
-    arrfree(stretches);
 }
 
 static Point nearest(const Series *series, double x) {

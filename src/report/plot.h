@@ -13,7 +13,8 @@ typedef struct {
     size_t run;    /* picks its colour */
     Point *points; /* an stb_ds array, ascending in x */
     bool has_mark;
-    Point mark; /* a point to ring */
+    Point mark;      /* a point to ring */
+    double boundary; /* if above 0, the line breaks after this x, at an upright rule */
 } Series;
 
 typedef struct {

@@ -134,6 +134,18 @@ double run_last_step(const RecordedRun *run) {
     return json_number_or(json_get(run->summary, "steps"), logged);
 }
 
+double run_stage_boundary(const RecordedRun *run) {
+    double step = 0;
+    for (size_t i = 0; i < json_count(run->metrics); i++) {
+        const Json *line = json_at(run->metrics, i);
+        if (json_get(line, "teacher_loss"))
+            return step;
+        if (json_get(line, "attention_loss") || json_get(line, "value_loss") || json_get(line, "hidden_loss"))
+            step = json_number_or(json_get(line, "step"), 0);
+    }
+    return 0;
+}
+
 const char **runs_differing_keys(const RecordedRun *runs) {
     const char **keys = NULL;
     for (size_t r = 0; r < arrlenu(runs); r++) {

@@ -6,6 +6,7 @@
 
 /* sections_run.c: of one run. */
 void section_headline(char **page, const RecordedRun *run);
+void section_teacher(char **page, const RecordedRun *run);
 void section_mistakes(char **page, const RecordedRun *run);
 void section_data(char **page, const RecordedRun *run);
 void section_settings(char **page, const RecordedRun *run);

@@ -14,6 +14,11 @@ static const struct {
     bool from_zero;
 } CURVES[] = {
     {"loss", "Loss", true},
+    {"attention_loss", "Backbone stage: attention loss", true},
+    {"value_loss", "Backbone stage: value loss", true},
+    {"hidden_loss", "Backbone stage: hidden loss", true},
+    {"teacher_loss", "Prediction stage: teacher loss", true},
+    {"label_loss", "Prediction stage: label loss", true},
     {"f1", "Dev F1", false},
     {"exact_match", "Dev exact match", false},
     {"character_f1", "Dev character F1", false},
@@ -36,7 +41,7 @@ static void plot_metric(char **page, const RecordedRun *runs, const char *key, c
                         bool from_zero) {
     Plot plot = {.key = key, .title = title, .x_label = "step", .by_step = true, .from_zero = from_zero};
     for (size_t r = 0; r < arrlenu(runs); r++) {
-        Series series = {.name = runs[r].name, .run = r};
+        Series series = {.name = runs[r].name, .run = r, .boundary = run_stage_boundary(&runs[r])};
         for (size_t i = 0; i < json_count(runs[r].metrics); i++) {
             const Json *line = json_at(runs[r].metrics, i);
             series_add(&series, json_number_or(json_get(line, "step"), NAN),
@@ -54,7 +59,7 @@ static bool is_other_curve(const char *key) {
     return strcmp(key, "step") != 0 && strcmp(key, "epoch") != 0;
 }
 
-/* Whatever else was logged beside the loss, such as distillation's terms. */
+/* Whatever else was logged beside the loss, such as fp16's loss scale. */
 static void plot_other_metrics(char **page, const RecordedRun *runs) {
     Json *keys = json_new(JSON_OBJECT);
     for (size_t r = 0; r < arrlenu(runs); r++) {
@@ -73,6 +78,20 @@ static void plot_other_metrics(char **page, const RecordedRun *runs) {
     json_free(keys);
 }
 
+static void explain_stages(char **page, const RecordedRun *runs) {
+    size_t staged = 0;
+    for (size_t r = 0; r < arrlenu(runs); r++)
+        staged += run_stage_boundary(&runs[r]) > 0;
+    if (staged == 0)
+        return;
+    html(page, "<p class=note id=stages>The backbone stage ends at the upright dashed line");
+    if (arrlenu(runs) == 1)
+        html(page, ", after step %s", figure_of(run_stage_boundary(runs)).text);
+    html(page,
+         ". The prediction stage has another loss and its own schedule, so the two sides do not compare. "
+         "Each term is shown before its weight.</p>");
+}
+
 void section_curves(char **page, const RecordedRun *runs) {
     html(page, "\n<section id=training><h2>Training</h2>");
     if (arrlenu(runs) > 1) {
@@ -84,6 +103,7 @@ void section_curves(char **page, const RecordedRun *runs) {
         }
         html(page, "</p>");
     }
+    explain_stages(page, runs);
     html(page, "<div class=charts>");
     for (size_t i = 0; i < COUNT_OF(CURVES); i++)
         plot_metric(page, runs, CURVES[i].key, CURVES[i].title, CURVES[i].from_zero);

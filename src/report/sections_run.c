@@ -10,15 +10,31 @@ static const char *text_at(const Json *object, const char *key) {
     return json_string_or(json_get(object, key), "");
 }
 
+static const struct {
+    const char *key, *label;
+} SCORES[] = {
+    {"f1", "F1"},
+    {"exact_match", "Exact match"},
+    {"character_f1", "Character F1"},
+    {"HasAns_f1", "F1, answerable"},
+    {"NoAns_f1", "F1, unanswerable"},
+};
+
 static void append_tile(char **page, const RecordedRun *run, const char *key, const char *label,
                         Figure (*format)(double)) {
     if (!isnan(run_result(run, key)))
         html(page, "<div data-key='%s'><dt>%s<dd>%s</div>", key, label, format(run_result(run, key)).text);
 }
 
+static bool is_distilled(const RecordedRun *run) {
+    return *run_setting(run, "teacher") && strcmp(run_setting(run, "teacher"), "none") != 0;
+}
+
 void section_headline(char **page, const RecordedRun *run) {
     html(page, "\n<header><h1><bdi>%s</bdi></h1><p class=note><bdi>%s</bdi>", run->name,
          run_setting(run, "model"));
+    if (is_distilled(run))
+        html(page, ", distilled from <bdi>%s</bdi>", run_setting(run, "teacher"));
     if (*run_setting(run, "train_file"))
         html(page, " on <bdi>%s</bdi>", run_setting(run, "train_file"));
     if (!run->summary)
@@ -27,16 +43,41 @@ void section_headline(char **page, const RecordedRun *run) {
         html(page, " · %s × <bdi>%s</bdi> · %s", figure_of(run_result(run, "replicas")).text,
              text_at(run->summary, "device_name"), text_at(run->summary, "precision"));
     html(page, "</p><dl class=tiles>");
-    append_tile(page, run, "f1", "F1", score_of);
-    append_tile(page, run, "exact_match", "Exact match", score_of);
-    append_tile(page, run, "character_f1", "Character F1", score_of);
-    append_tile(page, run, "HasAns_f1", "F1, answerable", score_of);
-    append_tile(page, run, "NoAns_f1", "F1, unanswerable", score_of);
+    for (size_t i = 0; i < COUNT_OF(SCORES); i++)
+        append_tile(page, run, SCORES[i].key, SCORES[i].label, score_of);
     append_tile(page, run, "total", "Dev questions", figure_of);
     append_tile(page, run, "steps", "Steps", figure_of);
     append_tile(page, run, "windows_per_second", "Windows a second", figure_of);
     append_tile(page, run, "train_seconds", "Training time", duration_of);
     html(page, "</dl></header>");
+}
+
+/* Scores are set against each other by their difference, and the rest by their ratio. */
+static void append_pair(char **page, const RecordedRun *run, const char *key, const char *label,
+                        bool is_score) {
+    double teacher = json_number_or(json_get(json_get(run->summary, "teacher"), key), NAN);
+    double student = json_number_or(json_get(json_get(run->summary, "student"), key), NAN);
+    if (isnan(teacher) || isnan(student))
+        return;
+    Figure (*format)(double) = is_score ? score_of : figure_of;
+    html(page, "\n<tr><th scope=row>%s<td class=count>%s<td class=count>%s<td class=count>%s%s", label,
+         format(teacher).text, format(student).text,
+         !is_score           ? "× "
+         : student < teacher ? "−"
+                             : "+",
+         score_of(is_score ? fabs(student - teacher) : student / teacher).text);
+}
+
+void section_teacher(char **page, const RecordedRun *run) {
+    if (!json_get(run->summary, "teacher"))
+        return;
+    html(page, "\n<section id=teacher><h2>Teacher and student</h2><div class=scroll><table><tr><td>"
+               "<th class=count>Teacher<th class=count>Student<th class=count>Change");
+    for (size_t i = 0; i < COUNT_OF(SCORES); i++)
+        append_pair(page, run, SCORES[i].key, SCORES[i].label, true);
+    append_pair(page, run, "parameters", "Parameters", false);
+    append_pair(page, run, "predict_windows_per_second", "Windows predicted a second", false);
+    html(page, "</table></div></section>");
 }
 
 static const char *direction(int lead) {

@@ -110,7 +110,8 @@ def test_a_run_writes_its_page(squadtrain, fixtures, browser, tmp_path):
     directions = dict(zip(ids, browser.each(".passage", "getComputedStyle(e).direction"), strict=True))
     assert (directions["rtl"], directions[MARKUP]) == ("rtl", "ltr")
     assert f"Who {MARKUP}?" in browser.each(".mistake h3")
-    assert browser.each("#leak, img, script") == []
+    assert browser.each("#leak, img, script, #teacher, #stages, .boundary") == []
+    assert "distilled" not in browser.each("header .note")[0]
 
     squadtrain("report", "run")
     assert (tmp_path / "report.html").read_bytes() == page.read_bytes()
@@ -124,6 +125,40 @@ def test_unanswerable_questions_add_the_threshold_plot(squadtrain, fixtures, bro
     analysis = json.loads((tmp_path / "run/analysis.json").read_text())
     curve = dict(analysis["f1_by_null_threshold"])
     assert curve[analysis["null_threshold"]] == max(curve.values()) == pytest.approx(summary["f1"])
+
+
+@pytest.mark.asan
+def test_a_distillation_shows_both_models_and_both_stages(squadtrain, fixtures, browser, tmp_path):
+    flags = ("--teacher", fixtures / "models/bert", "--layers", 1, "--backbone-epochs", 1)
+    summary = train(squadtrain, fixtures, AWKWARD, *flags)
+    teacher, student, backbone_steps = summary["teacher"], summary["student"], summary["steps"] - 4
+    assert_fits_and_reads(browser, tmp_path / "run/report.html")
+    heads, f1, exact_match, parameters, speed = browser.rows("#teacher")
+    assert heads[1:3] == ["Teacher", "Student"] and exact_match[0] == "Exact match"
+    change = f"{student['f1'] - teacher['f1']:+.2f}".replace("-", "\N{MINUS SIGN}")
+    assert f1 == ["F1", f"{teacher['f1']:.2f}", f"{student['f1']:.2f}", change]
+    assert parameters[1:3] == [f"{model['parameters']:,}" for model in (teacher, student)]
+    assert parameters[3].endswith(f" {student['parameters'] / teacher['parameters']:.2f}")
+    shown = [float(cell.replace(",", "")) for cell in speed[1:3]]
+    assert shown == pytest.approx([model["predict_windows_per_second"] for model in (teacher, student)], rel=1e-3)
+
+    terms = ["attention_loss", "value_loss", "hidden_loss", "teacher_loss", "label_loss"]
+    assert browser.each("figure", "e.dataset.key") == ["loss", *terms, *PLOTS[1:], *GROUPS]
+    assert browser.each("[data-key=loss] polyline", "e.points.length") == [backbone_steps, 4]
+    assert len(browser.each("[data-key=loss] .boundary")) == 1
+    assert f"after step {backbone_steps}." in browser.each("#stages")[0]
+    assert "distilled from" in browser.each("header .note")[0]
+
+
+def test_a_long_log_is_not_averaged_across_stages(squadtrain, tmp_path):
+    folder = write_run(tmp_path / "run")
+    terms = [{"loss": 8, "hidden_loss": 8}] * 501 + [{"loss": 2, "teacher_loss": 2}] * 499
+    lines = [json.dumps({"step": step, **term}) + "\n" for step, term in enumerate(terms, 1)]
+    (folder / "metrics.jsonl").write_text("".join(lines))
+    squadtrain("report", folder)
+    plot = (tmp_path / "report.html").read_text().split("<figure")[1]
+    heights = [set(re.findall(r",(\S+)", line)) for line in re.findall("<polyline points='(.*?)'", plot)]
+    assert heights == [{"0.00"}, {"75.00"}]
 
 
 def test_two_real_runs_differ_in_what_was_changed(squadtrain, fixtures):
