@@ -8,8 +8,8 @@ typedef struct {
     const char *layers, *width, *heads, *inner_width, *activation;
     const char *hidden_dropout, *attention_dropout, *head_dropout;
     const char *type_count, *norm_epsilon, *sinusoidal;
-    const char
-        *aliases[3][2]; /* another name that transformers takes for a key, and lets win; then that key */
+    /* Another name that transformers takes for a key, and lets win; then that key. */
+    const char *aliases[3][2];
 } ConfigKeys;
 
 /* The names of PyTorch's modules, below the family's prefix or, in a layer, below "LAYERS.N.". */
