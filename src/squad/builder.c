@@ -147,6 +147,8 @@ bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error 
                           path);
     Record *records = builder->records + builder->file_start;
     builder->file_start += count;
+    locator_free(builder->locator); /* the next file may count its offsets in another unit */
+    builder->locator = locator_new();
     settle_empty_answers(records, count);
     size_t unusable = 0, counts[PROBLEM_KINDS] = {0};
     const Record *example = NULL;

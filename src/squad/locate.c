@@ -25,7 +25,7 @@ struct Locator {
     size_t length, ascii_prefix;
     Mark *marks; /* the units before every MARK_BYTES-th byte; empty until needed, as `folded` is */
     Folded folded, folded_answer;
-    size_t votes[UNIT_KINDS]; /* the wrong offsets that each unit has explained */
+    size_t votes[UNIT_KINDS]; /* the wrong offsets that speak for each unit */
     int64_t allowance;
 };
 
@@ -215,21 +215,42 @@ static Unit likeliest_unit(const Locator *locator) {
     return likeliest;
 }
 
-/* `lead` is the bytes of space before the answer's text, which the offset may or may not count. */
+/* The text at `at`, or a character or two to either side. */
+static Location match_beside(const Locator *locator, const Search *exact, size_t at) {
+    Location location = {0};
+    size_t before = at, after = at;
+    for (int i = 0; i < TYPO_BYTES && !location.found; i++) {
+        before = before > 0 ? utf8_clip(locator->text, before, before - 1) : 0;
+        if (after < locator->length)
+            next_code(locator->text, locator->length, &after);
+        location = match_at(locator, exact, before);
+        if (!location.found)
+            location = match_at(locator, exact, after);
+    }
+    return location;
+}
+
+/* `lead` is the bytes of space before the answer's text, which the offset may or may not count. An offset
+ * that is off by one fits some unit by chance, so it says nothing of the file. One that fits none is taken as
+ * a mistake in code points. */
 static Location match_in_any_unit(Locator *locator, const Search *exact, size_t start, size_t lead) {
-    Location best = {0};
+    Location best = {0}, beside = match_beside(locator, exact, byte_at(locator, CODE_POINTS, start));
     size_t best_votes = 0;
     for (Unit unit = 0; unit < UNIT_KINDS; unit++) {
         size_t at = byte_at(locator, unit, start);
         Location location = match_at(locator, exact, at + lead);
         if (!location.found)
             location = match_at(locator, exact, at);
-        if (location.found && ++locator->votes[unit] > best_votes) {
+        if (!location.found)
+            continue;
+        locator->votes[unit] += !beside.found || beside.begin != location.begin;
+        if (!best.found || locator->votes[unit] > best_votes) {
             best = location;
             best_votes = locator->votes[unit];
         }
     }
-    return best;
+    locator->votes[CODE_POINTS] += !best.found;
+    return best.found && beside.found && locator->votes[CODE_POINTS] > best_votes ? beside : best;
 }
 
 static Location repair(Locator *locator, const Search *exact, size_t start, size_t lead) {

@@ -45,6 +45,31 @@ def test_a_wrong_offset_goes_to_the_likeliest_occurrence(squadtrain, kind):
     assert repaired.result["notes"][0]["detail"].endswith(f" at {len(before)}")
 
 
+def starts_taken(converted):
+    return [int(note["detail"].rsplit(" ", 1)[1]) for note in converted.result["notes"]]
+
+
+# Read as bytes, an offset near the second lamp is nearer the first.
+TWO_LAMPS = "это очень старый маяк стоит давно и очень далеко маяк и горит"
+
+
+@pytest.mark.parametrize("slip", [1, 4])
+def test_a_slip_that_fits_bytes_by_chance_misleads_no_later_repair(squadtrain, slip):
+    rows = one_question("Zoë lit it", "lit", 5) * 3 + one_question(TWO_LAMPS, "маяк", 49 + slip)
+    assert starts_taken(convert(squadtrain, rows)) == [4, 4, 4, 49]
+
+
+def test_a_file_of_slips_keeps_to_code_points_where_bytes_fit_too(squadtrain):
+    rows = one_question("an ox", "ox", 4) * 3 + one_question("ééééé ox, ox", "ox", 11)
+    assert starts_taken(convert(squadtrain, rows)) == [3, 3, 3, 10]
+
+
+def test_each_file_has_its_own_unit(squadtrain):
+    second = write(squadtrain, one_question(TWO_LAMPS, "маяк", 53), "second")
+    converted = convert(squadtrain, one_question("ééééé ox", "ox", 11) * 3, "--train-file", second)
+    assert starts_taken(converted) == [6, 6, 6, 49]
+
+
 def test_an_absent_answer_is_skipped_for_training_and_kept_for_scoring(squadtrain):
     converted = convert(squadtrain, INPUTS / "answer-absent.json")
     assert (converted.result["examples"], converted.result["skipped"]) == (4, 1)
