@@ -7,9 +7,14 @@
 #include "squad/fold.h"
 #include "squad/spaces.h"
 
+#include <ctype.h>
+
 typedef enum { CODE_POINTS, UTF16_UNITS, BYTES, CRLF_AS_ONE, LF_AS_TWO, UNIT_KINDS } Unit;
 
 enum { MARK_BYTES = 256, FIRST_RADIUS = 64, TYPO_BYTES = 2, MATCH_COST = 32 };
+
+/* "no", "NA" and "None" occur inside longer words by chance. */
+enum { SHORT_ANSWER_BYTES = 4 };
 
 /* A search may always read this far. Beyond, all searches share an allowance, so that many wrong answers on
  * one huge context cannot take quadratic time. */
@@ -151,17 +156,42 @@ static Location match_at(const Locator *locator, const Search *search, size_t at
     return matches ? location_at(locator, search, at) : (Location){0};
 }
 
-/* Scripts from Thai on include those written without spaces, where any place may be a word's edge. */
-static bool is_word_character(const Search *search, size_t at) {
-    enum { THAI = 0xe00 };
+typedef enum { SEPARATOR, LETTER, DIGIT } CharacterKind;
+
+/* Scripts from Thai on include those written without spaces, where any place may be a word's edge. The
+ * letters of Vietnamese and of old Greek lie among them. */
+static CharacterKind kind_at(const Search *search, size_t at) {
     int32_t code = next_code(search->haystack, search->haystack_length, &at);
     utf8proc_category_t category = utf8proc_category(code);
-    return code < THAI && category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
+    bool is_spaced = code < 0xe00 || (code >= 0x1e00 && code < 0x2000);
+    if (!is_spaced || category < UTF8PROC_CATEGORY_LU || category > UTF8PROC_CATEGORY_NO)
+        return SEPARATOR;
+    return category >= UTF8PROC_CATEGORY_ND ? DIGIT : LETTER;
 }
 
-static bool splits_word(const Search *search, size_t at) {
-    return at > 0 && at < search->haystack_length && is_word_character(search, at) &&
-           is_word_character(search, utf8_clip(search->haystack, at, at - 1));
+/* As in 1,500 and 2.5. */
+static bool is_mark_in_number(const Search *search, size_t at) {
+    const char *text = search->haystack;
+    return (text[at] == ',' || text[at] == '.') && at > 0 && at + 1 < search->haystack_length &&
+           isdigit((unsigned char)text[at - 1]) && isdigit((unsigned char)text[at + 1]);
+}
+
+/* "20" ends at a joint of "20km", and in the midst of "2000". */
+typedef enum { AT_EDGE, AT_JOINT, IN_MIDST } Cut;
+
+static Cut cut_at(const Search *search, size_t at) {
+    if (at == 0 || at >= search->haystack_length)
+        return AT_EDGE;
+    CharacterKind before = kind_at(search, utf8_clip(search->haystack, at, at - 1)),
+                  after = kind_at(search, at);
+    if (before != SEPARATOR && after != SEPARATOR)
+        return before == after ? IN_MIDST : AT_JOINT;
+    return is_mark_in_number(search, at - 1) || is_mark_in_number(search, at) ? AT_JOINT : AT_EDGE;
+}
+
+static Cut worse_cut(const Search *search, size_t at) {
+    Cut first = cut_at(search, at), last = cut_at(search, at + search->length);
+    return first > last ? first : last;
 }
 
 typedef struct {
@@ -176,8 +206,10 @@ static void consider(Nearest *nearest, size_t at, size_t target) {
     }
 }
 
-/* Looks ever further around `target`, until `enough` whole words match. */
-static Location find_nearest(Locator *locator, const Search *search, size_t target, size_t enough) {
+/* Looks ever further around `target` for a whole word. Without an offset it goes on to a second one, to tell
+ * whether the first is a guess. */
+static Location find_nearest(Locator *locator, const Search *search, size_t target, bool has_offset) {
+    size_t enough = has_offset ? 1 : 2;
     int64_t own = OWN_ALLOWANCE + 8 * (int64_t)search->length, left = own + locator->allowance;
     Nearest whole = {0}, part = {0};
     for (size_t radius = FIRST_RADIUS; left > 0; radius *= 4) {
@@ -185,14 +217,15 @@ static Location find_nearest(Locator *locator, const Search *search, size_t targ
         to = to < search->haystack_length ? to : search->haystack_length;
         left -= (int64_t)(to - from);
         whole.count = part.count = 0;
-        for (size_t at = from; at < to && (left > 0 || whole.count + part.count == 0); at++) {
+        for (size_t at = from; at < to && (left > 0 || at == from); at++) {
             const char *match = memmem(search->haystack + at, to - at, search->needle, search->length);
             if (!match)
                 break;
             at = (size_t)(match - search->haystack);
             left -= MATCH_COST + (int64_t)search->length;
-            consider(splits_word(search, at) || splits_word(search, at + search->length) ? &part : &whole, at,
-                     target);
+            Cut cut = worse_cut(search, at);
+            if (cut != IN_MIDST || has_offset || search->length > SHORT_ANSWER_BYTES)
+                consider(cut == AT_EDGE ? &whole : &part, at, target);
         }
         if (whole.count >= enough || (from == 0 && to == search->haystack_length))
             break;
@@ -200,10 +233,11 @@ static Location find_nearest(Locator *locator, const Search *search, size_t targ
     if (left < locator->allowance)
         locator->allowance = left > 0 ? left : 0;
     bool part_is_meant =
-        enough == 1 && part.count > 0 && part.distance <= TYPO_BYTES && part.distance < whole.distance;
+        has_offset && part.count > 0 && part.distance <= TYPO_BYTES && part.distance < whole.distance;
     Nearest nearest = whole.count > 0 && !part_is_meant ? whole : part;
     Location location = nearest.count > 0 ? location_at(locator, search, nearest.at) : (Location){0};
-    location.guessed = enough > 1 && nearest.count > 1;
+    location.guessed = !has_offset && nearest.count > 1;
+    location.in_word = location.found && (whole.count == 0 || part_is_meant);
     return location;
 }
 
@@ -253,28 +287,36 @@ static Location match_in_any_unit(Locator *locator, const Search *exact, size_t 
     return best.found && beside.found && locator->votes[CODE_POINTS] > best_votes ? beside : best;
 }
 
+static size_t distance_to(Location location, size_t target) {
+    return location.begin > target ? location.begin - target : target - location.begin;
+}
+
 static Location repair(Locator *locator, const Search *exact, size_t start, size_t lead) {
     Location location = match_in_any_unit(locator, exact, start, lead);
     if (location.found)
         return location;
     size_t target = byte_at(locator, likeliest_unit(locator), start);
-    location = find_nearest(locator, exact, target, 1);
-    if (location.found && location.begin + TYPO_BYTES >= target && location.begin <= target + TYPO_BYTES)
+    location = find_nearest(locator, exact, target, true);
+    if (location.found && distance_to(location, target) <= TYPO_BYTES)
         return location;
     Search folded = folded_search(locator, exact);
     size_t folded_target = folded_place(folded.folded, target);
-    Location in_place = match_at(locator, &folded, folded_target);
-    return in_place.found   ? in_place
-           : location.found ? location
-                            : find_nearest(locator, &folded, folded_target, 1);
+    Location loose = match_at(locator, &folded, folded_target);
+    if (loose.found)
+        return loose;
+    loose = find_nearest(locator, &folded, folded_target, true);
+    size_t reach = location.in_word ? distance_to(location, target) : TYPO_BYTES;
+    bool loose_is_meant = loose.found && !loose.in_word && distance_to(loose, target) <= reach;
+    return !location.found || loose_is_meant ? loose : location;
 }
 
 static Location find_first(Locator *locator, const Search *exact) {
-    Location location = find_nearest(locator, exact, 0, 2);
-    if (location.found)
+    Location location = find_nearest(locator, exact, 0, false);
+    if (location.found && !location.in_word)
         return location;
     Search folded = folded_search(locator, exact);
-    return find_nearest(locator, &folded, 0, 2);
+    Location loose = find_nearest(locator, &folded, 0, false);
+    return !location.found || (loose.found && !loose.in_word) ? loose : location;
 }
 
 Location locator_find(Locator *locator, const Context *context, const char *text, size_t length,

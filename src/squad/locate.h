@@ -9,6 +9,7 @@ typedef struct {
     bool found;
     bool repaired;       /* the file's offset did not point at the text */
     bool guessed;        /* there was no offset, and the text occurs more than once */
+    bool in_word;        /* it starts or ends inside a word or a number */
     uint32_t begin, end; /* bytes, without the spaces around the answer */
 } Location;
 

@@ -26,6 +26,12 @@ REPAIRS = {
     "past the end": ("ox and [ox] then", "ox", lambda before: 2**40),
     "a word, not a part": ("In 1911 and 1912, [1] ship", "1", lambda before: -1),
     "a part at the offset": ("un[lit] lamps, lit", "lit", lambda before: len(before) + 1),
+    "a number, not its tail": ("1,500 men, 2.500 kg, [500] women", "500", lambda before: -1),
+    "a Vietnamese word": ("Hoặc ông [Ho] nói", "Ho", lambda before: -1),
+    "a number with its unit": ("In 2000, [20]km away", "20", lambda before: -1),
+    "other case, not a part": ("Smartest of all is [Artes]", "artes", lambda before: -1),
+    "other case, not a far part": ("a part of [Art]", "art", lambda before: len(before) + 4),
+    "other case, off by one": ("the ox and so on. [The ox] too", "the ox", lambda before: len(before) + 1),
     "other case": ("the ox. [The Öx] too", "the öx", len),
     "other spaces": ("an [old\u00a0\r\n ox] too", "old ox", lambda before: 0),
     "other accents and quotes": ("é é [Zoe\u0308’s] lamp", "Zoë's", lambda before: -1),
@@ -77,6 +83,16 @@ def test_an_absent_answer_is_skipped_for_training_and_kept_for_scoring(squadtrai
     assert convert(squadtrain, INPUTS / "answer-absent.json", role="--dev-file").result["examples"] == 5
     first_three = convert(squadtrain, INPUTS / "answer-absent.json", "--max-train-examples", 3)
     assert [window["id"] for window in first_three.windows] == ["1", "2", "4"]
+
+
+@pytest.mark.parametrize("start", [None, -1])
+def test_a_short_answer_is_not_found_inside_another_word(squadtrain, start):
+    """R writes NA for a missing answer, and Python nan or None."""
+    context = "Nonetheless, we know of national finances in 1911"
+    answers = ["NA", "nan", "None", "no", "19", "of", "we", "in", "nation", "1911"]
+    result = convert(squadtrain, [one_question(context, answer, start)[0] for answer in answers]).result
+    assert [note["detail"].split('"')[1] for note in result["notes"] if note["kind"] == "skipped"] == answers[:5]
+    assert result["examples"] == 5
 
 
 def test_training_takes_the_first_usable_answer(squadtrain):
