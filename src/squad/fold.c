@@ -33,13 +33,13 @@ void fold_text(Folded *folded, const char *text, size_t length) {
         size_t origin = at;
         int32_t code = next_code(text, length, &at);
         if (is_space(code)) {
-            if (origin == 0 || arrlast(folded->text) != ' ')
+            if (arrlen(folded->text) == 0 || arrlast(folded->text) != ' ')
                 put_byte(folded, ' ', origin);
         } else if (code < 0x80) {
             put_byte(folded, tolower(code), origin);
         } else if (code >= 0x2018 && code <= 0x201f) {
             put_byte(folded, code < 0x201c ? '\'' : '"', origin);
-        } else {
+        } else if (utf8proc_category(code) != UTF8PROC_CATEGORY_CF) {
             put_decomposed(folded, code, origin);
         }
     }

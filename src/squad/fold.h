@@ -1,5 +1,5 @@
 /* A text without the differences that typing it again brings: letter case, the kind and amount of white
- * space, composed or separate accents, and curly quotes. */
+ * space, composed or separate accents, curly quotes, and invisible characters such as soft hyphens. */
 #pragma once
 
 #include <stddef.h>

@@ -28,8 +28,9 @@ typedef struct {
 struct Locator {
     const char *text;
     size_t length, ascii_prefix;
-    Mark *marks; /* the units before every MARK_BYTES-th byte; empty until needed, as `folded` is */
+    Mark *marks; /* the units before every MARK_BYTES-th byte; empty until needed */
     Folded folded, folded_answer;
+    bool is_folded;
     size_t votes[UNIT_KINDS]; /* the wrong offsets that speak for each unit */
     int64_t allowance;
 };
@@ -55,7 +56,7 @@ static void set_context(Locator *locator, const Context *context) {
     locator->ascii_prefix = utf8_ascii_prefix(context->text, context->length);
     locator->allowance += (int64_t)context->length * ALLOWANCE_PER_CONTEXT_BYTE;
     array_clear(locator->marks);
-    array_clear(locator->folded.text);
+    locator->is_folded = false;
 }
 
 static size_t units_of_byte(const char *text, size_t at, Unit unit) {
@@ -134,8 +135,9 @@ typedef struct {
 
 static Search folded_search(Locator *locator, const Search *exact) {
     Folded *context = &locator->folded, *answer = &locator->folded_answer;
-    if (arrlen(context->text) == 0)
+    if (!locator->is_folded)
         fold_text(context, locator->text, locator->length);
+    locator->is_folded = true;
     fold_text(answer, exact->needle, exact->length);
     return (Search){context->text, answer->text, arrlenu(context->text), arrlenu(answer->text), context};
 }
@@ -151,7 +153,7 @@ static Location location_at(const Locator *locator, const Search *search, size_t
 }
 
 static Location match_at(const Locator *locator, const Search *search, size_t at) {
-    bool matches = at + search->length <= search->haystack_length &&
+    bool matches = search->length > 0 && at + search->length <= search->haystack_length &&
                    memcmp(search->haystack + at, search->needle, search->length) == 0;
     return matches ? location_at(locator, search, at) : (Location){0};
 }
@@ -209,6 +211,8 @@ static void consider(Nearest *nearest, size_t at, size_t target) {
 /* Looks ever further around `target` for a whole word. Without an offset it goes on to a second one, to tell
  * whether the first is a guess. */
 static Location find_nearest(Locator *locator, const Search *search, size_t target, bool has_offset) {
+    if (search->length == 0 || search->haystack_length == 0) /* all of it was invisible */
+        return (Location){0};
     size_t enough = has_offset ? 1 : 2;
     int64_t own = OWN_ALLOWANCE + 8 * (int64_t)search->length, left = own + locator->allowance;
     Nearest whole = {0}, part = {0};

@@ -35,6 +35,7 @@ REPAIRS = {
     "other case": ("the ox. [The Öx] too", "the öx", len),
     "other spaces": ("an [old\u00a0\r\n ox] too", "old ox", lambda before: 0),
     "other accents and quotes": ("é é [Zoe\u0308’s] lamp", "Zoë's", lambda before: -1),
+    "invisible characters": ("\u200b [in \u200b\u200bthe ar\u00adea] too", "\u200fin the area", lambda before: 7),
     "offset past the space": ("ox and [ox]", " ox", len),
 }
 
@@ -93,6 +94,13 @@ def test_a_short_answer_is_not_found_inside_another_word(squadtrain, start):
     result = convert(squadtrain, [one_question(context, answer, start)[0] for answer in answers]).result
     assert [note["detail"].split('"')[1] for note in result["notes"] if note["kind"] == "skipped"] == answers[:5]
     assert result["examples"] == 5
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("context, answer", [("an ox", "\u200b"), ("\u200b", "ox")])
+def test_an_invisible_text_matches_nothing(squadtrain, context, answer):
+    rows = [*clean_rows(), *one_question(context, answer, 0), *one_question(context, answer, None)]
+    assert convert(squadtrain, rows).result["skipped"] == 2
 
 
 def test_training_takes_the_first_usable_answer(squadtrain):
