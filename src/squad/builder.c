@@ -49,6 +49,7 @@ static bool is_blank(const Draft *draft, Piece piece) {
     return leading_space(draft_text(draft, piece), piece.length) == piece.length;
 }
 
+/* False if none can be found; the record's problem then says why. */
 static bool label_first_usable(Builder *builder, const Draft *draft, const DraftAnswer *answers,
                                Record *record) {
     for (size_t i = 0; i < arrlenu(answers); i++) {
@@ -58,6 +59,7 @@ static bool label_first_usable(Builder *builder, const Draft *draft, const Draft
                                          draft_text(draft, answers[i].text), answers[i].text.length, start);
         if (location.found) {
             record->label = LABEL_SPAN;
+            record->problem = PROBLEM_NONE;
             record->answer_begin = location.begin;
             record->answer_end = location.end;
             record->given_start = start;
@@ -65,6 +67,7 @@ static bool label_first_usable(Builder *builder, const Draft *draft, const Draft
             record->guessed = location.guessed;
             return true;
         }
+        record->problem = location.given_up ? PROBLEM_SEARCH_GIVEN_UP : PROBLEM_ANSWER_ABSENT;
     }
     return false;
 }
@@ -105,9 +108,8 @@ bool builder_add(Builder *builder, const Draft *draft, uint32_t context, Error *
     } else if (record.gold_count == 0) {
         record.problem = PROBLEM_NO_ANSWER;
         record.empty_answers = draft->ranks[FIELD_ANSWERS] > 0 && draft->impossible == FLAG_ABSENT;
-    } else if (!label_first_usable(builder, draft, draft->detected.items, &record) &&
-               !label_first_usable(builder, draft, draft->answers.items, &record)) {
-        record.problem = PROBLEM_ANSWER_ABSENT;
+    } else if (!label_first_usable(builder, draft, draft->detected.items, &record)) {
+        label_first_usable(builder, draft, draft->answers.items, &record);
     }
     if (!draft->has_question)
         record.problem = PROBLEM_NO_QUESTION;
@@ -135,6 +137,8 @@ bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error 
         [PROBLEM_NO_ANSWER] =
             "have no answer, and training needs one. Give the file as dev_file to predict on it",
         [PROBLEM_ANSWER_ABSENT] = "have an answer that is not in their context. Copy it word for word",
+        [PROBLEM_SEARCH_GIVEN_UP] = "were given up: too many answers had to be searched for in huge "
+                                    "contexts. Give each its answer_start, or split the contexts",
         [PROBLEM_NO_QUESTION] = "have no text. Each needs a \"question\"",
         [PROBLEM_NO_CONTEXT] =
             "have no context. Each needs a \"context\" with its text, beside it or its \"qas\"",

@@ -6,12 +6,13 @@
 #include "base/containers.h"
 #include "squad/fold.h"
 #include "squad/spaces.h"
+#include "squad/text_index.h"
 
 #include <ctype.h>
 
 typedef enum { CODE_POINTS, UTF16_UNITS, BYTES, CRLF_AS_ONE, LF_AS_TWO, UNIT_KINDS } Unit;
 
-enum { MARK_BYTES = 256, FIRST_RADIUS = 64, TYPO_BYTES = 2, MATCH_COST = 32 };
+enum { MARK_BYTES = 256, FIRST_RADIUS = 64, TYPO_BYTES = 2, MATCH_COST = 32, RESTART_COST = 16 };
 
 /* "no", "NA" and "None" occur inside longer words by chance. */
 enum { SHORT_ANSWER_BYTES = 4 };
@@ -25,12 +26,21 @@ typedef struct {
     size_t units[UNIT_KINDS];
 } Mark;
 
+/* A text is indexed once searches have read it so often that the index is the cheaper way. */
+enum { READS_BEFORE_INDEX = 64, SHORTEST_INDEXED = 4096, LEAD_COST = 4 };
+
+typedef struct {
+    TextIndex index;
+    size_t bytes_read;
+} Shortcut;
+
 struct Locator {
     const char *text;
     size_t length, ascii_prefix;
     Mark *marks; /* the units before every MARK_BYTES-th byte; empty until needed */
     Folded folded, folded_answer;
     bool is_folded;
+    Shortcut exact_shortcut, folded_shortcut;
     size_t votes[UNIT_KINDS]; /* the wrong offsets that speak for each unit */
     int64_t allowance;
 };
@@ -41,7 +51,14 @@ Locator *locator_new(void) {
     return locator;
 }
 
+static void drop_shortcuts(Locator *locator) {
+    text_index_free(&locator->exact_shortcut.index);
+    text_index_free(&locator->folded_shortcut.index);
+    locator->exact_shortcut.bytes_read = locator->folded_shortcut.bytes_read = 0;
+}
+
 void locator_free(Locator *locator) {
+    drop_shortcuts(locator);
     arrfree(locator->marks);
     folded_free(&locator->folded);
     folded_free(&locator->folded_answer);
@@ -57,6 +74,7 @@ static void set_context(Locator *locator, const Context *context) {
     locator->allowance += (int64_t)context->length * ALLOWANCE_PER_CONTEXT_BYTE;
     array_clear(locator->marks);
     locator->is_folded = false;
+    drop_shortcuts(locator);
 }
 
 static size_t units_of_byte(const char *text, size_t at, Unit unit) {
@@ -200,6 +218,15 @@ typedef struct {
     size_t at, distance, count;
 } Nearest;
 
+/* One search under way. */
+typedef struct {
+    const Search *search;
+    size_t target;
+    bool has_offset;
+    int64_t left; /* of the allowance */
+    Nearest whole, part;
+} Hunt;
+
 static void consider(Nearest *nearest, size_t at, size_t target) {
     size_t distance = at > target ? at - target : target - at;
     if (nearest->count++ == 0 || distance < nearest->distance) {
@@ -208,40 +235,88 @@ static void consider(Nearest *nearest, size_t at, size_t target) {
     }
 }
 
-/* Looks ever further around `target` for a whole word. Without an offset it goes on to a second one, to tell
- * whether the first is a guess. */
+static void weigh_match(Hunt *hunt, size_t at) {
+    hunt->left -= MATCH_COST + (int64_t)hunt->search->length;
+    Cut cut = worse_cut(hunt->search, at);
+    if (cut != IN_MIDST || hunt->has_offset || hunt->search->length > SHORT_ANSWER_BYTES)
+        consider(cut == AT_EDGE ? &hunt->whole : &hunt->part, at, hunt->target);
+}
+
+static void read_stretch(Hunt *hunt, size_t from, size_t to) {
+    const Search *search = hunt->search;
+    hunt->left -= (int64_t)(to - from);
+    for (size_t at = from; at < to && (hunt->left > 0 || at == from); at++) {
+        const char *match = memmem(search->haystack + at, to - at, search->needle, search->length);
+        if (!match)
+            break;
+        at = (size_t)(match - search->haystack);
+        hunt->left -= RESTART_COST * (int64_t)search->length; /* memmem() studies its needle at each call */
+        weigh_match(hunt, at);
+    }
+}
+
+static void follow_leads(Hunt *hunt, const Leads *leads, size_t from, size_t to) {
+    const Search *search = hunt->search;
+    for (size_t i = leads_before(leads, from); i < leads->count && hunt->left > 0; i++) {
+        size_t at = leads->places[i] - leads->shift, same = 0;
+        if (at + search->length > to)
+            break;
+        while (same < search->length && search->haystack[at + same] == search->needle[same])
+            same++;
+        hunt->left -= LEAD_COST + (int64_t)same;
+        if (same == search->length)
+            weigh_match(hunt, at);
+    }
+}
+
+static Leads find_leads(Shortcut *shortcut, const Search *search) {
+    if (!shortcut->index.places && search->haystack_length >= SHORTEST_INDEXED &&
+        shortcut->bytes_read / READS_BEFORE_INDEX > search->haystack_length)
+        text_index_build(&shortcut->index, search->haystack, search->haystack_length);
+    return text_index_leads(&shortcut->index, search->needle, search->length);
+}
+
+/* Looks ever further around the target for a whole word. Without an offset it goes on to a second one, to
+ * tell whether the first is a guess. */
+static void widen_until_found(Hunt *hunt, Shortcut *shortcut) {
+    const Search *search = hunt->search;
+    Leads leads = find_leads(shortcut, search);
+    for (size_t radius = FIRST_RADIUS; hunt->left > 0; radius *= 4) {
+        size_t from = hunt->target > radius ? hunt->target - radius : 0;
+        size_t to = hunt->target + radius + search->length;
+        to = to < search->haystack_length ? to : search->haystack_length;
+        hunt->whole.count = hunt->part.count = 0;
+        shortcut->bytes_read += to - from;
+        if (leads.places)
+            follow_leads(hunt, &leads, from, to);
+        else
+            read_stretch(hunt, from, to);
+        if (hunt->whole.count >= (hunt->has_offset ? 1 : 2) || (from == 0 && to == search->haystack_length))
+            break;
+    }
+}
+
 static Location find_nearest(Locator *locator, const Search *search, size_t target, bool has_offset) {
     if (search->length == 0 || search->haystack_length == 0) /* all of it was invisible */
         return (Location){0};
-    size_t enough = has_offset ? 1 : 2;
-    int64_t own = OWN_ALLOWANCE + 8 * (int64_t)search->length, left = own + locator->allowance;
-    Nearest whole = {0}, part = {0};
-    for (size_t radius = FIRST_RADIUS; left > 0; radius *= 4) {
-        size_t from = target > radius ? target - radius : 0, to = target + radius + search->length;
-        to = to < search->haystack_length ? to : search->haystack_length;
-        left -= (int64_t)(to - from);
-        whole.count = part.count = 0;
-        for (size_t at = from; at < to && (left > 0 || at == from); at++) {
-            const char *match = memmem(search->haystack + at, to - at, search->needle, search->length);
-            if (!match)
-                break;
-            at = (size_t)(match - search->haystack);
-            left -= MATCH_COST + (int64_t)search->length;
-            Cut cut = worse_cut(search, at);
-            if (cut != IN_MIDST || has_offset || search->length > SHORT_ANSWER_BYTES)
-                consider(cut == AT_EDGE ? &whole : &part, at, target);
-        }
-        if (whole.count >= enough || (from == 0 && to == search->haystack_length))
-            break;
-    }
-    if (left < locator->allowance)
-        locator->allowance = left > 0 ? left : 0;
+    int64_t own = OWN_ALLOWANCE + 8 * (int64_t)search->length;
+    Hunt hunt = {
+        .search = search, .target = target, .has_offset = has_offset, .left = own + locator->allowance};
+    widen_until_found(&hunt, search->folded ? &locator->folded_shortcut : &locator->exact_shortcut);
+    if (hunt.left < locator->allowance)
+        locator->allowance = hunt.left > 0 ? hunt.left : 0;
+    Nearest whole = hunt.whole, part = hunt.part;
     bool part_is_meant =
         has_offset && part.count > 0 && part.distance <= TYPO_BYTES && part.distance < whole.distance;
-    Nearest nearest = whole.count > 0 && !part_is_meant ? whole : part;
-    Location location = nearest.count > 0 ? location_at(locator, search, nearest.at) : (Location){0};
+    bool in_word = whole.count == 0 || part_is_meant;
+    Nearest nearest = in_word ? part : whole;
+    bool cut_short =
+        hunt.left <= 0 && whole.count == 0 && !part_is_meant; /* a whole word may lie further on */
+    if (nearest.count == 0 || cut_short)
+        return (Location){.given_up = hunt.left <= 0};
+    Location location = location_at(locator, search, nearest.at);
     location.guessed = !has_offset && nearest.count > 1;
-    location.in_word = location.found && (whole.count == 0 || part_is_meant);
+    location.in_word = in_word;
     return location;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     bool repaired;       /* the file's offset did not point at the text */
     bool guessed;        /* there was no offset, and the text occurs more than once */
     bool in_word;        /* it starts or ends inside a word or a number */
+    bool given_up;       /* not found, and not all of the context could be searched */
     uint32_t begin, end; /* bytes, without the spaces around the answer */
 } Location;
 

@@ -28,6 +28,10 @@ static char *describe_problem(const Record *record) {
     switch (record->problem) {
     case PROBLEM_ANSWER_ABSENT:
         return format_text("the answer \"%.*s\" was not found in the context", quoted_length(gold), gold);
+    case PROBLEM_SEARCH_GIVEN_UP:
+        return format_text(
+            "the answer \"%.*s\" is not at its answer_start, and too many have been searched for",
+            quoted_length(gold), gold);
     case PROBLEM_NO_QUESTION:
         return copy_text("the question is missing");
     case PROBLEM_NO_CONTEXT:

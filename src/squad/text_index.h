@@ -1,0 +1,27 @@
+/* Where each run of four bytes occurs in a text, so that a search need not read all of it. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* All zero is empty. It takes four bytes for each of the text's, and at most 4 MiB more. */
+typedef struct {
+    uint32_t *places; /* by the hash of their run, then ascending */
+    uint32_t *firsts; /* for each hash, its first entry of `places` */
+    int hash_bits;
+} TextIndex;
+
+/* The places of one run of a needle. Every occurrence of the needle starts `shift` bytes before one. */
+typedef struct {
+    const uint32_t *places; /* NULL if the index is empty or the needle too short */
+    size_t count, shift;
+} Leads;
+
+void text_index_build(TextIndex *index, const char *text, size_t length); /* into an empty one */
+void text_index_free(TextIndex *index);                                   /* leaves it empty */
+
+/* Of the needle's rarest run; valid as long as the index is. */
+Leads text_index_leads(const TextIndex *index, const char *needle, size_t length);
+
+/* How many leads point to a start before `at`. */
+size_t leads_before(const Leads *leads, size_t at);
