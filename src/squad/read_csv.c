@@ -3,6 +3,7 @@
 
 #include "base/containers.h"
 #include "squad/csv.h"
+#include "squad/notes.h"
 #include "squad/spaces.h"
 
 #include <ctype.h>
@@ -127,15 +128,16 @@ static bool is_nested(const Draft *draft, FieldKind kind, Cell cell) {
            !memmem(draft_text(draft, draft->context), draft->context.length, cell.text, cell.length);
 }
 
-/* The context comes first: an answer that looks nested but occurs in it is plain text. */
+/* The context comes first: an answer that looks nested but occurs in it is plain text. A cell that the
+ * row lacks is not an empty one, which would make the question unanswerable. */
 static void fill_draft(Draft *draft, const Field *columns, const Cell *cells) {
     draft_clear(draft);
     for (int pass = 0; pass < 2; pass++) {
-        for (size_t i = 0; i < arrlenu(columns); i++) {
+        for (size_t i = 0; i < arrlenu(columns) && i < arrlenu(cells); i++) {
             FieldKind kind = columns[i].kind;
             if ((kind == FIELD_CONTEXT) != (pass == 0) || !draft_open(draft, columns[i]))
                 continue;
-            Cell cell = i < arrlenu(cells) ? cells[i] : (Cell){"", 0};
+            Cell cell = cells[i];
             if ((kind == FIELD_ANSWERS || kind == FIELD_START) && is_nested(draft, kind, trimmed(cell))) {
                 put_nested(draft, kind, trimmed(cell));
                 continue;
@@ -154,7 +156,35 @@ static bool is_header_again(const Draft *draft) {
            field_named(draft_text(draft, draft->question), draft->question.length).kind == FIELD_QUESTION;
 }
 
-static bool read_row(const Csv *csv, const Field *columns, Draft *draft, Builder *builder, Error *error) {
+typedef struct {
+    size_t count;
+    char *first; /* their lines, as text: an stb_ds array */
+} RowTally;
+
+typedef struct {
+    Field *columns;
+    bool has_answers;
+    Draft draft;
+    RowTally passed_over, cut_short;
+} Table;
+
+static void tally_row(RowTally *tally, const Csv *csv) {
+    if (tally->count++ < NAMED_NOTES)
+        text_append(&tally->first, "%s%zu", tally->first ? ", " : "", csv->line);
+}
+
+static void warn_rows(Builder *builder, const Csv *csv, RowTally *tally, const char *what) {
+    if (tally->count > 0)
+        arrput(builder->store->warnings,
+               format_text("%s: %zu row%s (line%s %s%s) %s", input_path(csv->input), tally->count,
+                           plural(tally->count), plural(tally->count), tally->first,
+                           tally->count > NAMED_NOTES ? ", ..." : "", what));
+    arrfree(tally->first);
+}
+
+static bool read_row(const Csv *csv, Table *table, Builder *builder, Error *error) {
+    const Field *columns = table->columns;
+    Draft *draft = &table->draft;
     size_t filled = 0, width = 0;
     for (size_t i = 0; i < arrlenu(csv->cells); i++) {
         if (leading_space(csv->cells[i].text, csv->cells[i].length) < csv->cells[i].length) {
@@ -172,8 +202,13 @@ static bool read_row(const Csv *csv, const Field *columns, Draft *draft, Builder
     fill_draft(draft, columns, csv->cells);
     bool is_remark =
         (filled == 1 && width == 1) || (draft->question.length == 0 && draft->context.length == 0);
-    return is_remark || is_header_again(draft) ||
-           builder_add(builder, draft, builder_context(builder, draft), error);
+    if (is_remark)
+        tally_row(&table->passed_over, csv);
+    if (is_remark || is_header_again(draft))
+        return true;
+    if (table->has_answers && !draft->ranks[FIELD_ANSWERS] && draft->impossible != FLAG_TRUE)
+        tally_row(&table->cut_short, csv);
+    return builder_add(builder, draft, builder_context(builder, draft), error);
 }
 
 bool read_csv_questions(Input *input, Builder *builder, Error *error) {
@@ -184,17 +219,21 @@ bool read_csv_questions(Input *input, Builder *builder, Error *error) {
                           "that names its columns: question, context, answer.",
                           input_path(input));
     Csv csv = {.input = input, .delimiter = header.delimiter};
-    Field *columns = NULL;
-    Draft draft = {0};
+    Table table = {0};
     bool ok = csv_skip_lines(&csv, header.lines_above, error) && csv_next_row(&csv, error);
-    for (size_t i = 0; ok && i < arrlenu(csv.cells); i++)
-        arrput(columns, field_named(csv.cells[i].text, csv.cells[i].length));
+    for (size_t i = 0; ok && i < arrlenu(csv.cells); i++) {
+        arrput(table.columns, field_named(csv.cells[i].text, csv.cells[i].length));
+        table.has_answers |= table.columns[i].kind == FIELD_ANSWERS;
+    }
     csv.padded = ok && arrlen(csv.cells) > 1 && csv.cells[1].length > 0 && csv.cells[1].text[0] == ' ' &&
                  csv.cells[0].text[0] != ' ';
     while (ok && csv_next_row(&csv, error))
-        ok = read_row(&csv, columns, &draft, builder, error);
-    draft_free(&draft);
-    arrfree(columns);
+        ok = read_row(&csv, &table, builder, error);
+    warn_rows(builder, &csv, &table.passed_over, "without both a question and a context: passed over");
+    warn_rows(builder, &csv, &table.cut_short,
+              "without a cell for the answer. Put quotes around a cell that holds a line break.");
+    draft_free(&table.draft);
+    arrfree(table.columns);
     csv_free(&csv);
     return error->status == STATUS_DONE;
 }

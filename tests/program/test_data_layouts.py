@@ -75,7 +75,7 @@ FORMS = {
     "Excel's Unicode text": table(delimiter="\t").encode("utf-16"),
     "header in words": "\ufeff" + table(header=["ID", " Question ", "CONTEXT", "Answer Text", "Answer-Start"]),
     "title and empty rows": '[Draft] 5" of questions,,,,\n\n' + table().replace("\r\n", "\r\n,,,,\r\n\r\n"),
-    "two tables joined": table(ROWS[:2]) + table(ROWS[2:]) + "Exported on Monday\n",
+    "two tables joined": table(ROWS[:2]) + table(ROWS[2:]),
     "repr": nested_table(lambda text, start: ascii({"text": [text], "answer_start": [start]})),
     "numpy repr": nested_table(
         lambda text, start: (
@@ -142,6 +142,21 @@ def test_a_lone_surrogate_is_one_character(squadtrain):
 
 
 HEADER = "question,context,answer\n"
+LIT = "Who?,Ann lit it,Ann\n"
+
+
+def test_a_line_break_without_quotes_makes_no_unanswerable_questions(squadtrain):
+    converted = convert(squadtrain, HEADER + LIT * 3 + "Where?,It stands\non a rock\nnear Skye,Skye\nWhy?,No reason,\n")
+    assert [converted.result[key] for key in ("examples", "skipped", "unanswerable")] == [4, 2, 1]
+    assert "2 rows (lines 5, 7) without a cell for the answer" in converted.stderr
+
+
+def test_rows_that_are_passed_over_are_named(squadtrain):
+    converted = convert(squadtrain, HEADER + LIT + ",,it\nWhere?,,\n,,\n" + LIT + "Exported on Monday\n")
+    assert converted.result["examples"] == 2
+    assert "3 rows (lines 3, 4, 7) without both a question and a context" in converted.stderr
+
+
 REFUSALS = {
     "empty": (b"", "is empty"),
     "blank": (" \r\n".encode("utf-16"), "is empty"),
