@@ -214,7 +214,7 @@ void draft_put(Draft *draft, FieldKind kind, const char *text, size_t length) {
         break;
     case FIELD_CATEGORY:
         simplify(word, text, length);
-        draft->not_given = strcmp(word, "notgiven") == 0;
+        draft->not_given |= strcmp(word, "notgiven") == 0;
         break;
     default:
         break;

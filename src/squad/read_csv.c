@@ -87,8 +87,22 @@ static size_t read_string(Cell cell, size_t at, char **text) {
     return at + 1;
 }
 
+static size_t after_spaces(Cell cell, size_t at) {
+    return at < cell.length ? at + leading_space(cell.text + at, cell.length - at) : cell.length;
+}
+
+static void put_nested_value(Draft *draft, FieldKind column, FieldKind kind, const char *text,
+                             size_t length) {
+    if (kind == FIELD_ANSWERS)
+        draft_put_answer(draft, &draft->answers, text, length);
+    else if (kind == FIELD_START && column != FIELD_START)
+        draft_put_start(&draft->answers, text, length);
+    else if (kind == FIELD_START || kind == FIELD_CATEGORY)
+        draft_put(draft, kind, text, length);
+}
+
 /* pandas and Hugging Face's datasets write a nested column as JSON or as Python's repr():
- *     {'text': array(['Basalt'], dtype=object), 'answer_start': array([2], dtype=int32)}
+ *     {'text': array(['Basalt'], dtype='<U6'), 'answer_start': array([2], dtype=int32)}
  * Its strings and numbers are all that matters, and keys say which is which. */
 static void put_nested(Draft *draft, FieldKind column, Cell cell) {
     char *text = NULL;
@@ -97,22 +111,21 @@ static void put_nested(Draft *draft, FieldKind column, Cell cell) {
         size_t begin = at;
         char first = cell.text[at];
         if (first == '\'' || first == '"') {
-            at = read_string(cell, at, &text);
+            at = after_spaces(cell, read_string(cell, at, &text));
             if (at < cell.length && cell.text[at] == ':')
                 kind = field_named(text, arrlenu(text)).kind;
-            else if (kind == FIELD_ANSWERS)
-                draft_put_answer(draft, &draft->answers, text, arrlenu(text));
+            else
+                put_nested_value(draft, column, kind, text, arrlenu(text));
             continue;
         }
         do
             at++;
         while (at < cell.length && (isalnum((unsigned char)first) || first == '-') &&
                (isalnum((unsigned char)cell.text[at]) || cell.text[at] == '.'));
-        bool is_start = kind == FIELD_START && (isdigit((unsigned char)first) || first == '-');
-        if (is_start && column == FIELD_START)
-            draft_put(draft, FIELD_START, cell.text + begin, at - begin);
-        else if (is_start)
-            draft_put_start(&draft->answers, cell.text + begin, at - begin);
+        if (isdigit((unsigned char)first) || first == '-')
+            put_nested_value(draft, column, kind, cell.text + begin, at - begin);
+        else if (first == '=')
+            kind = FIELD_UNKNOWN;
         else if (first == '}')
             draft_end_answer(&draft->answers);
     }
@@ -122,9 +135,10 @@ static void put_nested(Draft *draft, FieldKind column, Cell cell) {
 static bool is_nested(const Draft *draft, FieldKind kind, Cell cell) {
     if (cell.length < 2 || !strchr("[{", cell.text[0]) || !strchr("]}", cell.text[cell.length - 1]))
         return false;
-    if (kind == FIELD_START || cell.length == 2)
+    size_t inside = after_spaces(cell, 1);
+    if (kind == FIELD_START || inside == cell.length - 1)
         return true;
-    return strchr("'\"{", cell.text[1]) &&
+    return strchr("'\"{", cell.text[inside]) &&
            !memmem(draft_text(draft, draft->context), draft->context.length, cell.text, cell.length);
 }
 

@@ -118,6 +118,7 @@ def test_training_takes_the_first_usable_answer(squadtrain):
         {"answers": {"text": [], "answer_start": []}},
         {"answers": [{"text": "", "answer_start": -1}]},
         {"is_impossible": False, "answers": [{"text": "ox", "answer_start": 0, "answer_category": "NOT_GIVEN"}]},
+        {"answers": [{"text": "ox", "answer_category": category} for category in ("NOT_GIVEN", "SHORT")]},
     ],
 )
 def test_ways_to_say_unanswerable(squadtrain, fields):

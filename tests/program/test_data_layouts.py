@@ -82,6 +82,15 @@ FORMS = {
             f"{{'text': array([{text!r}], dtype=object), 'answer_start': array([{start}], dtype=int32)}}"
         )
     ),
+    "numpy text type": nested_table(
+        lambda text, start: f"{{'text': array(['', {text!r}], dtype='<U9'), 'answer_start': array([0, {start}])}}"
+    ),
+    "indented JSON in a cell": nested_table(
+        lambda text, start: json.dumps([{"text": text, "answer_start": start}], indent=1, separators=(",", " : "))
+    ),
+    "numbers and strings in a cell": nested_table(
+        lambda text, start: repr({"text": [int(text) if text.isdigit() else text], "answer_start": [str(start)]})
+    ),
     "JSON in a cell": nested_table(lambda text, start: json.dumps([{"answer_start": start, "text": text}])),
 }
 
@@ -91,6 +100,19 @@ def test_other_forms_give_the_clean_windows(squadtrain, clean, form):
     converted = convert(squadtrain, FORMS[form])
     assert converted.windows == clean
     assert "warning" not in converted.stderr
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "{'text': array([], dtype='<U1'), 'answer_start': array([], dtype=int32)}",
+        "[ ]",
+        "[{'text': 'ox', 'answer_start': 0, 'answer_category': 'NOT_GIVEN'}]",
+    ],
+)
+def test_a_nested_cell_can_say_unanswerable(squadtrain, cell):
+    rows = [{"question": "Which?", "context": "ox", "answers": answers} for answers in ("ox", cell)]
+    assert convert(squadtrain, table(rows, tuple(rows[0]))).result["unanswerable"] == 1
 
 
 def test_a_pipe_is_read_and_written(squadtrain, clean):
