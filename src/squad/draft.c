@@ -19,7 +19,7 @@ static const struct {
     {"answers", {FIELD_ANSWERS, 5}},
     {"text", {FIELD_ANSWERS, VAGUE_RANK}},
     {"answerstart", {FIELD_START, 3}},
-    {"context", {FIELD_CONTEXT, 4}},
+    {"context", {FIELD_CONTEXT, BEST_CONTEXT_RANK}},
     {"qas", {FIELD_QUESTIONS, 2}},
     {"isimpossible", {FIELD_IMPOSSIBLE, 3}},
     {"paragraphs", {FIELD_CHILDREN, 2}},

@@ -20,7 +20,7 @@ typedef enum {
 } FieldKind;
 
 /* Of two names for a field, the higher rank wins. The lowest is too vague for a key of a JSON question. */
-enum { VAGUE_RANK = 1 };
+enum { VAGUE_RANK = 1, BEST_CONTEXT_RANK = 4 };
 
 typedef struct {
     FieldKind kind;

@@ -145,11 +145,16 @@ static bool is_nested(const Draft *draft, FieldKind kind, Cell cell) {
 /* The context comes first: an answer that looks nested but occurs in it is plain text. A cell that the
  * row lacks is not an empty one, which would make the question unanswerable. */
 static void fill_draft(Draft *draft, const Field *columns, const Cell *cells) {
+    bool is_filled[FIELD_KINDS] = {0}; /* an empty cell gives way to another name for its field */
+    for (size_t i = 0; i < arrlenu(columns) && i < arrlenu(cells); i++)
+        is_filled[columns[i].kind] |= cells[i].length > 0 && columns[i].rank > VAGUE_RANK;
     draft_clear(draft);
     for (int pass = 0; pass < 2; pass++) {
         for (size_t i = 0; i < arrlenu(columns) && i < arrlenu(cells); i++) {
             FieldKind kind = columns[i].kind;
-            if ((kind == FIELD_CONTEXT) != (pass == 0) || !draft_open(draft, columns[i]))
+            bool is_empty = cells[i].length == 0;
+            if ((kind == FIELD_CONTEXT) != (pass == 0) || (is_empty && is_filled[kind]) ||
+                !draft_open(draft, columns[i]))
                 continue;
             Cell cell = cells[i];
             if ((kind == FIELD_ANSWERS || kind == FIELD_START) && is_nested(draft, kind, trimmed(cell))) {

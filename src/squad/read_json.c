@@ -31,7 +31,8 @@ typedef struct {
     int ignored_depth; /* open containers inside a value that does not matter */
     OpenRecord records[MAX_RECORD_DEPTH];
     int record_depth;
-    Draft *waiting; /* questions that came before their paragraph's context */
+    Draft *waiting; /* questions whose paragraph's context may yet come */
+    Field key;      /* of a record, until its value comes */
 } Reader;
 
 static Draft *current_draft(Reader *reader) {
@@ -45,7 +46,9 @@ static uint32_t context_of(Reader *reader, OpenRecord *record) {
 }
 
 static bool add_question(Reader *reader, const Draft *draft, OpenRecord *paragraph, Error *error) {
-    uint32_t context = builder_context(reader->builder, draft);
+    /* A question's "paragraph": 3 does not displace the "context" around it. */
+    bool is_outranked = paragraph && paragraph->draft.ranks[FIELD_CONTEXT] > draft->ranks[FIELD_CONTEXT];
+    uint32_t context = is_outranked ? NO_CONTEXT : builder_context(reader->builder, draft);
     if (context == NO_CONTEXT && paragraph) {
         context = context_of(reader, paragraph);
         if (context == NO_CONTEXT)
@@ -68,24 +71,28 @@ static bool close_record(Reader *reader, Error *error) {
     OpenRecord *record = &reader->records[--reader->record_depth];
     const int *ranks = record->draft.ranks;
     if (!record->in_qas) {
-        bool is_question = !ranks[FIELD_QUESTIONS] &&
+        bool is_question = ranks[FIELD_QUESTIONS] <= VAGUE_RANK &&
                            (ranks[FIELD_QUESTION] || (ranks[FIELD_CONTEXT] && ranks[FIELD_ANSWERS]));
         return add_waiting(reader, record, error) &&
                (!is_question || add_question(reader, &record->draft, NULL, error));
     }
     OpenRecord *paragraph = record - 1;
-    if (paragraph->draft.ranks[FIELD_CONTEXT] && arrlen(reader->waiting) == 0)
+    if (paragraph->draft.ranks[FIELD_CONTEXT] == BEST_CONTEXT_RANK && arrlen(reader->waiting) == 0)
         return add_question(reader, &record->draft, paragraph, error);
     arrput(reader->waiting, record->draft);
     record->draft = (Draft){0};
     return true;
 }
 
-static void read_record_key(Reader *reader, Level *level, Field field) {
+/* Tables that were joined have null under the names that their other rows use, so any value outranks it. */
+static void open_field(Reader *reader, Level *level, const JsonEvent *value) {
+    Field field = reader->key;
     Draft *draft = current_draft(reader);
     bool nests = field.kind == FIELD_CHILDREN || field.kind == FIELD_QUESTIONS;
     bool matters = field.rank > VAGUE_RANK && field.kind != FIELD_SPANS &&
                    !(nests && reader->records[reader->record_depth - 1].in_qas);
+    if (value->kind == JSON_SCALAR && value->type == JSON_NULL)
+        field.rank = VAGUE_RANK;
     level->field = matters && draft_open(draft, field) ? field.kind : FIELD_UNKNOWN;
     level->answers = level->field == FIELD_ANSWERS    ? &draft->answers
                      : level->field == FIELD_DETECTED ? &draft->detected
@@ -95,7 +102,7 @@ static void read_record_key(Reader *reader, Level *level, Field field) {
 static void read_key(Reader *reader, Level *level, const JsonEvent *event) {
     Field field = field_named(event->text, event->length);
     if (level->place == IN_RECORD)
-        read_record_key(reader, level, field);
+        reader->key = field;
     else if (field.kind == FIELD_ANSWERS || field.kind == FIELD_START || field.kind == FIELD_SPANS)
         level->field = field.kind;
     else
@@ -155,6 +162,9 @@ static bool open_level(Reader *reader, JsonType type) {
 static bool handle(void *user, const JsonEvent *event, Error *error) {
     Reader *reader = user;
     Level *level = &reader->levels[reader->depth];
+    if (reader->ignored_depth == 0 && level->place == IN_RECORD &&
+        (event->kind == JSON_SCALAR || event->kind == JSON_OPEN))
+        open_field(reader, level, event);
     if (reader->ignored_depth > 0) {
         reader->ignored_depth += (event->kind == JSON_OPEN) - (event->kind == JSON_CLOSE);
     } else if (event->kind == JSON_KEY) {

@@ -54,7 +54,17 @@ def test_sample_files_give_the_clean_windows(squadtrain, clean, name, repaired):
 
 
 NOISE = {"meta": {"question": "no", "qas": [{"question": "no"}]}, "text": "no", "passage": "no", "start": 3}
+NULLS = dict.fromkeys(["answers", "answers.answer_start", "qas", "qid", "passage"])
+JOINED = [NULLS | row | ({"context": None, "passage": row["context"]} if row["id"] == "4" else {}) for row in ROWS]
 FORMS = {
+    "null under other names, first": JOINED,
+    "null under other names, last": [dict(reversed(row.items())) for row in JOINED],
+    "empty cells under other names": table(JOINED, tuple(JOINED[0])),
+    "numbered paragraphs": [
+        {"paragraph": 7, "qas": [{name: row[name] for name in row if name != "context"} | {"passage": "p7"}]}
+        | {"context": row["context"]}
+        for row in ROWS
+    ],
     **{name: CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32", "utf-32-be")},
     "utf-16 in gzip": gzip.compress(CLEAN.encode("utf-16")),
     "two gzip members": gzip.compress(json_lines(ROWS[:2]).encode()) + gzip.compress(json_lines(ROWS[2:]).encode()),
