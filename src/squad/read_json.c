@@ -150,8 +150,8 @@ static bool open_level(Reader *reader, JsonType type) {
         if (!open_record(reader, outer))
             return false;
         level = (Level){.place = IN_RECORD};
-    } else if (outer->answers && outer->place != IN_ANSWER) {
-        level.place = IN_ANSWER;
+    } else if (outer->answers && (outer->place != IN_ANSWER || outer->field == FIELD_SPANS)) {
+        level.place = IN_ANSWER; /* datasets gives "char_spans" as objects with a "start" */
     } else {
         return false;
     }
@@ -177,7 +177,7 @@ static bool handle(void *user, const JsonEvent *event, Error *error) {
         reader->depth--;
         if (level->place == IN_RECORD)
             return close_record(reader, error);
-        if (event->type == JSON_OBJECT)
+        if (event->type == JSON_OBJECT && reader->levels[reader->depth].place != IN_ANSWER)
             draft_end_answer(level->answers);
     }
     return true;

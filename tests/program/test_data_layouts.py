@@ -74,6 +74,12 @@ FORMS = {
     "unknown fields": [{"score": float("nan")} | NOISE | row for row in ROWS],
     "float offsets": [row | {"answer_start": float(row["answer_start"])} for row in ROWS],
     "one answer object": with_answers(lambda text, start: {"answers": {"answer_start": start, "text": text}}),
+    "MRQA from datasets": with_answers(
+        lambda text, start: {
+            "answers": [text],
+            "detected_answers": {"char_spans": [{"end": [0, 0], "start": [start, 0]}], "text": [text]},
+        }
+    ),
     "dotted keys": with_answers(lambda text, start: {"answers.text": [text], "answers.answer_start": [start]}),
     "csv": table(),
     "csv, all quoted": table(quoting=csv.QUOTE_ALL, lineterminator="\n"),
