@@ -10,6 +10,8 @@
 
 enum { CHUNK_BYTES = 1 << 16, ESCAPE_BYTES = 6, LOOKAHEAD_BYTES = 2 * ESCAPE_BYTES };
 
+static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+
 typedef struct {
     const JsonStream *stream;
     Error *error;
@@ -166,6 +168,8 @@ static size_t repair(Parser *parser, char *text, size_t at, size_t limit) {
             break;
         if (text[at] == 'I' && strncmp(text + at, "Infinity", 8) == 0)
             overwrite(text + at, "1e999   ");
+        if (text[at] == '\xef' && strncmp(text + at, BYTE_ORDER_MARK, 3) == 0) /* of files that were joined */
+            overwrite(text + at, "   ");
         parser->in_string = text[at++] == '"';
     }
     return at;
@@ -210,7 +214,7 @@ static bool feed_all(Parser *parser) {
         buffer[length] = '\0';
         ended = got < wanted;
         parser->silent_bytes += got;
-        size_t used = first && strncmp(buffer, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        size_t used = first && strncmp(buffer, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
         ok = ok && feed_repaired(parser, buffer, ended ? length : length - LOOKAHEAD_BYTES, &used);
         kept = length - used;
         memmove(buffer, buffer + used, kept);

@@ -68,6 +68,7 @@ FORMS = {
     **{name: CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be", "utf-32", "utf-32-be")},
     "utf-16 in gzip": gzip.compress(CLEAN.encode("utf-16")),
     "two gzip members": gzip.compress(json_lines(ROWS[:2]).encode()) + gzip.compress(json_lines(ROWS[2:]).encode()),
+    "two files with marks joined": json_lines(ROWS[:2]).encode("utf-8-sig") + json_lines(ROWS[2:]).encode("utf-8-sig"),
     "sorted keys": json.dumps(json.loads(CLEAN), sort_keys=True),
     "articles": json.loads(CLEAN)["data"],
     "rows": ROWS,
