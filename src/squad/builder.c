@@ -134,8 +134,8 @@ static void settle_empty_answers(Record *records, size_t count) {
 
 bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error *error) {
     static const char *const CAUSES[PROBLEM_KINDS] = {
-        [PROBLEM_NO_ANSWER] =
-            "have no answer, and training needs one. Give the file as dev_file to predict on it",
+        [PROBLEM_NO_ANSWER] = "have no answer, and training needs one. Put \"answers\" beside each "
+                              "\"question\", or give the file as dev_file to predict on it",
         [PROBLEM_ANSWER_ABSENT] = "have an answer that is not in their context. Copy it word for word",
         [PROBLEM_SEARCH_GIVEN_UP] = "were given up: too many answers had to be searched for in huge "
                                     "contexts. Give each its answer_start, or split the contexts",
@@ -144,10 +144,13 @@ bool builder_end_file(Builder *builder, const char *path, DatasetUse use, Error 
             "have no context. Each needs a \"context\" with its text, beside it or its \"qas\"",
     };
     size_t count = arrlenu(builder->records) - builder->file_start;
-    if (count == 0)
+    /* Columns in place of records look like one record, with a text for neither question nor context. */
+    const Record *last = count == 1 ? &arrlast(builder->records) : NULL;
+    if (count == 0 || (last && last->context == NO_CONTEXT && *gold_after(last->strings) == '\0'))
         return fail_input(error,
                           "%s holds no questions. Give SQuAD's layout (data, paragraphs, qas), or a "
-                          "record or row for each question, with \"question\", \"context\" and \"answers\".",
+                          "record or row for each question, with \"question\", \"context\" and \"answers\". "
+                          "From pandas, that is to_json(orient=\"records\").",
                           path);
     Record *records = builder->records + builder->file_start;
     builder->file_start += count;

@@ -10,7 +10,8 @@
 static bool is_json(const char *head) {
     const char *start = head + strspn(head, " \t\r\n");
     if (*start != '{' && *start != '[')
-        return *start == '\0' || (strchr(head, '{') && strstr(head, "\":") && !csv_has_header(head));
+        return *start == '\0' ||
+               ((strstr(head, "\n{") || strstr(head, "\n[")) && strstr(head, "\":") && !csv_has_header(head));
     const char *second = start + 1 + strspn(start + 1, " \t\r\n");
     return strchr("{[\"", *second) || !csv_has_header(head);
 }

@@ -12,10 +12,11 @@ enum { MAX_LINES_ABOVE = 200 };
 
 typedef struct {
     size_t lines_above;
-    char delimiter; /* 0 if there is no header */
+    char delimiter;      /* 0 if there is no header */
+    const char *lacking; /* then the column that a line would need to be one, or NULL */
 } Header;
 
-static bool names_columns(const char *line, size_t length, char delimiter) {
+static Header try_header(const char *line, size_t length, char delimiter) {
     bool named[FIELD_KINDS] = {0};
     for (size_t begin = 0, end = 0; end <= length; end++) {
         if (end == length || line[end] == delimiter) {
@@ -23,19 +24,29 @@ static bool names_columns(const char *line, size_t length, char delimiter) {
             begin = end + 1;
         }
     }
-    return named[FIELD_QUESTION] && named[FIELD_CONTEXT];
+    if (named[FIELD_QUESTION] && named[FIELD_CONTEXT])
+        return (Header){.delimiter = delimiter};
+    if (!memchr(line, delimiter, length) || (!named[FIELD_QUESTION] && !named[FIELD_CONTEXT]))
+        return (Header){0};
+    return (Header){.lacking = named[FIELD_QUESTION] ? "context" : "question"};
 }
 
 static Header find_header(const char *text) {
+    Header closest = {0};
     for (size_t line = 0; *text && line <= MAX_LINES_ABOVE; line++) {
         size_t length = strcspn(text, "\r\n");
-        for (const char *delimiter = "\t,;|"; *delimiter; delimiter++)
-            if (names_columns(text, length, *delimiter))
-                return (Header){line, *delimiter};
+        for (const char *delimiter = "\t,;|"; *delimiter; delimiter++) {
+            Header header = try_header(text, length, *delimiter);
+            header.lines_above = line;
+            if (header.delimiter)
+                return header;
+            if (!closest.lacking)
+                closest = header;
+        }
         text += length;
         text += text[0] == '\r' && text[1] == '\n' ? 2 : text[0] != '\0';
     }
-    return (Header){0};
+    return closest;
 }
 
 bool csv_has_header(const char *text) {
@@ -232,6 +243,12 @@ static bool read_row(const Csv *csv, Table *table, Builder *builder, Error *erro
 
 bool read_csv_questions(Input *input, Builder *builder, Error *error) {
     Header header = find_header(input_head(input));
+    if (header.lacking)
+        return fail_input(
+            error,
+            "%s:%zu: this header has no column named \"%s\". Rename the column that holds it: a CSV or TSV "
+            "file needs a line that names its columns question, context and answer.",
+            input_path(input), header.lines_above + 1, header.lacking);
     if (!header.delimiter)
         return fail_input(error,
                           "%s is neither JSON nor a table with a header. A CSV or TSV file needs a line "

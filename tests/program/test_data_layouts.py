@@ -81,6 +81,9 @@ FORMS = {
             "detected_answers": {"char_spans": [{"end": [0, 0], "start": [start, 0]}], "text": [text]},
         }
     ),
+    "Label Studio's spans": with_answers(
+        lambda text, start: {"answer": [{"start": start, "end": 0, "text": text, "labels": ["Answer"]}]}
+    ),
     "dotted keys": with_answers(lambda text, start: {"answers.text": [text], "answers.answer_start": [start]}),
     "csv": table(),
     "csv, all quoted": table(quoting=csv.QUOTE_ALL, lineterminator="\n"),
@@ -213,6 +216,13 @@ REFUSALS = {
     "cut gzip": (gzip.compress(CLEAN.encode())[:-30], "gzip data is cut short"),
     "other JSON": ({"1": "an answer"}, "holds no questions"),
     "prose": ("Some notes.\nMore notes.", "names its columns"),
+    "Label Studio's table": (
+        'answer,id,question,text\n"[{""start"": 0, ""text"": ""Ann""}]",1,Who?,Ann lit it\n',
+        'data:1: this header has no column named "context"',
+    ),
+    "no question column": ("Notes\nprompt;context;answer\n", 'data:2: this header has no column named "question"'),
+    "pandas' columns": ({name: {"0": value} for name, value in ROWS[0].items()}, 'to_json(orient="records")'),
+    "lists as columns": ({name: [value] for name, value in ROWS[0].items()}, 'to_json(orient="records")'),
     "a header alone": (HEADER, "holds no questions"),
     "open quote": (HEADER + 'q,"c\nc",c\nq,"c,a\n', "data:4: a quote in this row is never closed"),
     "stray comma": (HEADER + "q,c,c\r\nq,c, c,a\n", "data:3: this row has 4 cells"),
