@@ -81,6 +81,10 @@ static bool begin_epoch(Feed *feed, Error *error) {
         free(take_next(feed));
         ok = draw_next(feed, error);
     }
+    if (ok && !feed->next && replayed > 0) { /* the release that saved the position read more windows */
+        feed->position = (FeedPosition){feed->position.steps, feed->position.epoch + 1, 0};
+        return begin_epoch(feed, error);
+    }
     if (ok && !feed->next)
         return fail_input(error, "the data gives no window to train on; check it with `squadtrain features`");
     return ok;

@@ -131,6 +131,10 @@ bool dataset_has_unanswerable(const Dataset *dataset) {
     return dataset->unanswerable > 0;
 }
 
+uint64_t dataset_source_hash(const Dataset *dataset) {
+    return dataset->store->source_hash;
+}
+
 /* Checkpoints keep this, so it must never change. */
 uint64_t dataset_fingerprint(const Dataset *dataset) {
     uint64_t hash = dataset_count(dataset);

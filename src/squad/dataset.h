@@ -67,6 +67,8 @@ bool dataset_has_unanswerable(const Dataset *dataset);
 
 /* A hash of the questions, contexts and labels in order. Layout, encoding and path do not change it. */
 uint64_t dataset_fingerprint(const Dataset *dataset);
+uint64_t
+dataset_source_hash(const Dataset *dataset); /* of its files' unpacked bytes, however they are read */
 
 /* {"examples", "contexts", "unanswerable", "repaired", "skipped", "notes"}. "notes" lists the first few
  * repairs and skips as {"kind": "repaired" or "skipped", "id", "detail"}. The caller frees it. */

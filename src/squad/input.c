@@ -7,12 +7,14 @@
 
 #include <stdlib.h>
 #include <utf8proc.h>
+#include <xxhash.h>
 
 enum { RAW_BYTES = 1 << 16, LONGEST_CHARACTER = 4, MOST_GROWTH = 3, REPLACEMENT = 0xfffd };
 
 struct Input {
     const char *path;
     Unpacker *file;
+    XXH3_state_t *hash;
     int unit; /* bytes in a code unit: 1, 2 or 4 */
     bool big_endian, ended;
     uint64_t total_bytes;
@@ -27,6 +29,7 @@ static bool read_raw(Input *input, Error *error) {
     size_t got;
     if (!unpacker_read(input->file, input->raw + input->raw_length, wanted, &got, error))
         return false;
+    XXH3_64bits_update(input->hash, input->raw + input->raw_length, got);
     input->ended = got < wanted;
     input->raw_length += got;
     input->total_bytes += got;
@@ -171,6 +174,10 @@ static bool start(Input *input, Error *error) {
 Input *input_open(const char *path, Error *error) {
     Input *input = allocate(1, sizeof *input);
     input->path = path;
+    input->hash = XXH3_createState();
+    if (!input->hash)
+        out_of_memory(sizeof *input);
+    XXH3_64bits_reset(input->hash);
     if (start(input, error))
         return input;
     input_close(input);
@@ -178,8 +185,10 @@ Input *input_open(const char *path, Error *error) {
 }
 
 void input_close(Input *input) {
-    if (input)
-        unpacker_close(input->file);
+    if (!input)
+        return;
+    unpacker_close(input->file);
+    XXH3_freeState(input->hash);
     free(input);
 }
 
@@ -193,6 +202,10 @@ const char *input_head(const Input *input) {
 
 size_t input_legacy_bytes(const Input *input) {
     return input->legacy_bytes;
+}
+
+uint64_t input_hash(const Input *input) {
+    return XXH3_64bits_digest(input->hash);
 }
 
 bool input_read(Input *input, char *buffer, size_t capacity, size_t *length, Error *error) {

@@ -23,3 +23,5 @@ bool input_stream_json(Input *input, bool (*handle)(void *user, const JsonEvent 
 
 /* Bytes so far that were not UTF-8, and were read as Windows-1252. */
 size_t input_legacy_bytes(const Input *input);
+
+uint64_t input_hash(const Input *input); /* of the bytes so far, before decoding */

@@ -5,6 +5,7 @@
 #include "base/random.h"
 
 #include <math.h>
+#include <xxhash.h>
 
 /* A title above a table may start with a bracket too, and JSON below a comment deserves a JSON error. */
 static bool is_json(const char *head) {
@@ -26,6 +27,8 @@ static bool read_file(Builder *builder, const char *path, DatasetUse use, Error 
                format_text("%s is not UTF-8, so %zu of its bytes were read as Windows-1252. If its accents "
                            "are wrong, save it as UTF-8.",
                            path, input_legacy_bytes(input)));
+    uint64_t hashes[] = {builder->store->source_hash, input_hash(input)};
+    builder->store->source_hash = XXH3_64bits(hashes, sizeof hashes); /* checkpoints keep it */
     input_close(input);
     return ok && builder_end_file(builder, path, use, error);
 }

@@ -41,6 +41,7 @@ typedef struct {
     size_t room_bytes;
     Context *contexts;
     char **warnings; /* about whole files */
+    uint64_t source_hash;
 } Store;
 
 typedef struct {

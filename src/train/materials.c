@@ -4,10 +4,10 @@
 #include "base/files.h"
 #include "base/terminal.h"
 #include "feed/text_source.h"
+#include "train/identity.h"
 #include "train/seeds.h"
 #include "train/shards.h"
 
-#include <inttypes.h>
 #include <xxhash.h>
 
 enum { COMPARED_QUESTIONS = 200 };
@@ -129,8 +129,9 @@ static bool read_teacher(Materials *materials, const Settings *settings, Error *
     return true;
 }
 
-static void add_fingerprint(Materials *materials, const char *key, uint64_t hash) {
-    text_append(&materials->fingerprints, "%s = contents %016" PRIx64 "\n", key, hash);
+static void add_data_fingerprint(Materials *materials, const char *key, const Dataset *dataset) {
+    identity_add_data(&materials->fingerprints, key, dataset_fingerprint(dataset),
+                      dataset_source_hash(dataset));
 }
 
 /* Weights that were drawn from the seed are left out: their last bits may differ with the maths library. */
@@ -158,9 +159,9 @@ bool materials_load(Materials *materials, const Settings *settings, Error *error
         return false;
     if (settings->teacher)
         warn_if_teacher_reads_otherwise(materials);
-    add_fingerprint(materials, "train_file", dataset_fingerprint(materials->train));
+    add_data_fingerprint(materials, "train_file", materials->train);
     if (materials->dev)
-        add_fingerprint(materials, "dev_file", dataset_fingerprint(materials->dev));
+        add_data_fingerprint(materials, "dev_file", materials->dev);
     if (settings->backbone_file && materials->lesson.has_backbone_stage) {
         WindowSettings windows = window_settings_of(settings);
         uint64_t hash;
@@ -168,14 +169,16 @@ bool materials_load(Materials *materials, const Settings *settings, Error *error
             text_source_new(settings->backbone_file, materials->model.tokenizer, &windows, &hash, error);
         if (!materials->backbone_text)
             return false;
-        add_fingerprint(materials, "backbone_file", hash);
+        identity_add_contents(&materials->fingerprints, "backbone_file", hash);
     }
     if (!loaded_model_read_weights(&materials->model, settings, ROLE_MODEL, error) ||
         (settings->teacher && !read_teacher(materials, settings, error)))
         return false;
-    add_fingerprint(materials, "model", model_fingerprint(&materials->model, settings->random_init));
+    identity_add_contents(&materials->fingerprints, "model",
+                          model_fingerprint(&materials->model, settings->random_init));
     if (settings->teacher)
-        add_fingerprint(materials, "teacher", model_fingerprint(&materials->teacher, false));
+        identity_add_contents(&materials->fingerprints, "teacher",
+                              model_fingerprint(&materials->teacher, false));
     return true;
 }
 

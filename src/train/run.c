@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/terminal.h"
 #include "train/finish.h"
+#include "train/identity.h"
 #include "train/run_state.h"
 #include "train/seeds.h"
 #include "train/signals.h"

@@ -6,6 +6,7 @@
 #include "report/page.h"
 #include "squad/answers.h"
 #include "train/checkpoint_store.h"
+#include "train/identity.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,48 +93,12 @@ static bool take_lock(RunFolder *folder, Error *error) {
     return true;
 }
 
-/* The value of the line that starts with `key`, which includes its " = ". */
-static char *value_of(const char *text, const char *key, size_t key_length) {
-    for (const char *line = text; *line; line += strcspn(line, "\n"), line += *line == '\n')
-        if (strncmp(line, key, key_length) == 0)
-            return copy_bytes(line + key_length, strcspn(line + key_length, "\n"));
-    return NULL;
-}
-
-static void list_changes(const char *text, const char *other, bool text_is_stored, char **changes) {
-    for (const char *line = text; *line; line += strcspn(line, "\n"), line += *line == '\n') {
-        int name_length = (int)strcspn(line, " \n");
-        if (strncmp(line + name_length, " = ", 3) != 0)
-            continue;
-        char *own = value_of(line, line, (size_t)name_length + 3),
-             *theirs = value_of(other, line, (size_t)name_length + 3);
-        const char *separator = *changes ? "; " : "";
-        if (text_is_stored && (!theirs || strcmp(own, theirs) != 0))
-            text_append(changes, "%s%.*s was %s and is now %s", separator, name_length, line, own,
-                        theirs ? theirs : "unset");
-        else if (!theirs)
-            text_append(changes, "%s%.*s was unset and is now %s", separator, name_length, line, own);
-        free(own);
-        free(theirs);
-    }
-}
-
-bool identities_match(const char *stored, const char *wanted, const char *folder, Error *error) {
-    char *changes = NULL;
-    list_changes(stored, wanted, true, &changes);
-    list_changes(wanted, stored, false, &changes);
-    if (!changes)
-        return true;
-    fail_input(error, "%s holds a different run: %.700s. Choose another output_dir, or add --overwrite.",
-               folder, changes);
-    arrfree(changes);
-    return false;
-}
-
 static bool inspect_own(RunFolder *folder, Error *error) {
     char *path = path_join(folder->path, IDENTITY_FILE);
     char *stored = file_read(path, MAX_IDENTITY_BYTES, NULL, error);
     bool ok = stored && identities_match(stored, folder->identity, folder->path, error);
+    if (ok)
+        identities_warn_of_rereading(stored, folder->identity);
     folder->state = has_file(folder->path, SUMMARY_FILE) ? FOLDER_FINISHED : FOLDER_UNFINISHED;
     free(stored);
     free(path);

@@ -39,7 +39,4 @@ void run_folder_release(RunFolder *folder); /* accepts one that was never inspec
 
 bool run_folder_write(const RunFolder *folder, const char *name, const char *text, Error *error);
 
-/* Bad input that names each line in which the two identities differ. */
-bool identities_match(const char *stored, const char *wanted, const char *folder, Error *error);
-
 bool is_run_folder(const char *path);

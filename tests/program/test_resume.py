@@ -1,7 +1,9 @@
 """Stopping and resuming, and who may use a run's folder."""
 
+import gzip
 import json
 import random
+import re
 import shutil
 import signal
 import struct
@@ -209,6 +211,22 @@ def test_a_change_is_refused_by_name(squadtrain, tmp_path, finished):
     (model / "model.safetensors").write_bytes(weights[:-4] + struct.pack("<f", 0.5))
     assert "model was" in refusal()
     assert tree(run.path) == before
+
+
+def test_data_is_the_same_if_either_its_questions_or_its_bytes_are(squadtrain, tmp_path):
+    arguments = job(squadtrain, "run", "--max-steps", 2)
+    squadtrain(*arguments)
+    data, identity = tmp_path / "train.jsonl", tmp_path / "run" / "identity.txt"
+    original = data.read_bytes()
+    data.write_bytes(original.replace(b"\n", b"\r\n"))
+    assert "other questions" not in squadtrain(*arguments).stderr
+
+    identity.write_text(
+        re.sub("train_file = contents .{16}", "train_file = contents " + "0" * 16, identity.read_text())
+    )
+    assert "train_file was" in squadtrain.refuses(*arguments)
+    data.write_bytes(gzip.compress(original))
+    assert "train_file has not changed, but this release finds other questions" in squadtrain(*arguments).stderr
 
 
 def test_two_runs_cannot_share_a_folder(squadtrain, tmp_path):

@@ -122,6 +122,18 @@ static void steps_depend_on_neither_threads_nor_replicas_nor_the_start(void **st
     free_steps(reference);
 }
 
+static void a_start_beyond_its_epoch_goes_on_with_the_next(void **state) {
+    (void)state;
+    FeedPlan plan = plan_with(1, 1);
+    Step **reference = all_steps(&plan);
+    plan.start.windows = INT32_MAX;
+    Step **steps = all_steps(&plan);
+    assert_int_equal(arrlen(steps), arrlen(reference) / 2);
+    assert_true(steps[0]->progress_before == 1);
+    free_steps(steps);
+    free_steps(reference);
+}
+
 static void shares_are_even_and_passes_fit(void **state) {
     (void)state;
     FeedPlan plan = plan_with(2, 4);
@@ -159,6 +171,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_epoch_has_every_window_once),
         cmocka_unit_test(steps_depend_on_neither_threads_nor_replicas_nor_the_start),
+        cmocka_unit_test(a_start_beyond_its_epoch_goes_on_with_the_next),
         cmocka_unit_test(shares_are_even_and_passes_fit),
         cmocka_unit_test(a_failed_conversion_reaches_the_reader),
     };

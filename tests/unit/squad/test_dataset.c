@@ -35,6 +35,16 @@ static void the_fingerprint_follows_the_content_alone(void **state) {
     assert_int_not_equal(clean, fingerprint_of(INPUTS "answer-absent.json", DATASET_UNLABELLED));
 }
 
+static void the_source_hash_follows_the_bytes(void **state) {
+    (void)state;
+    Dataset *clean = load(INPUTS "clean.json", DATASET_TRAIN),
+            *other = load(INPUTS "mrqa.jsonl", DATASET_TRAIN);
+    assert_int_equal(dataset_source_hash(clean), 0xddd1853c0d7249fcu); /* checkpoints keep it */
+    assert_int_not_equal(dataset_source_hash(clean), dataset_source_hash(other));
+    dataset_free(clean);
+    dataset_free(other);
+}
+
 static void unlabelled_training_keeps_a_question_without_its_answer(void **state) {
     (void)state;
     Dataset *dataset = load(INPUTS "answer-absent.json", DATASET_UNLABELLED);
@@ -102,6 +112,7 @@ static void the_held_out_part_shares_no_context_and_loads_again(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_fingerprint_follows_the_content_alone),
+        cmocka_unit_test(the_source_hash_follows_the_bytes),
         cmocka_unit_test(unlabelled_training_keeps_a_question_without_its_answer),
         cmocka_unit_test(text_from_memory_is_made_valid),
         cmocka_unit_test(the_held_out_part_shares_no_context_and_loads_again),

@@ -1,0 +1,16 @@
+/* What makes one run the same as another: `key = value` lines for settings, models and data. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+/* These append a line to an stb_ds text. Data stays the same if either its contents or its files' bytes do:
+ * so a file may be saved in another layout, and a later release may correct how it is read. */
+void identity_add_contents(char **identity, const char *key, uint64_t contents);
+void identity_add_data(char **identity, const char *key, uint64_t contents, uint64_t bytes);
+
+/* Bad input that names each line in which the two identities differ. */
+bool identities_match(const char *stored, const char *wanted, const char *folder, Error *error);
+
+void identities_warn_of_rereading(const char *stored, const char *wanted);
