@@ -38,10 +38,10 @@ class Job:
 
 JOBS = {
     "cpu": [
-        Job("minilm-train", "train", MINILM, 16, 3),
-        Job("minilm-predict", "predict", MINILM, 8, 16),
-        Job("minilm-predict-in-order", "predict", MINILM, 8, 16, in_order=True),
-        Job("base-train", "train", BASE, 12, 2),
+        Job("minilm-train", "train", MINILM, 16, 8),
+        Job("minilm-predict", "predict", MINILM, 8, 48),
+        Job("minilm-predict-in-order", "predict", MINILM, 8, 48, in_order=True),
+        Job("base-train", "train", BASE, 12, 4),
     ],
     "cuda": [Job("base-train", "train", BASE, 32, 100), Job("base-predict", "predict", BASE, 128, 80)],
 }

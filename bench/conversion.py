@@ -115,7 +115,11 @@ def measure_scaling(options: argparse.Namespace, data: Path) -> None:
         show("squadtrain", count, cost)
         print(f"{'':12} a file of {size / 1e6:,.0f} MB; peak memory {cost.peak_bytes / size:.2f} times that")
         costs.append(cost)
-    print(f"ten times the input took {costs[1].cpu_seconds / costs[0].cpu_seconds:.1f} times the CPU time")
+    small, large = costs
+    print(
+        f"ten times the input took {large.seconds / small.seconds:.1f} times as long by the clock, "
+        f"and {large.cpu_seconds / small.cpu_seconds:.1f} times the CPU time"
+    )
 
 
 def main() -> None:
