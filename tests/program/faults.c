@@ -1,7 +1,8 @@
-/* Preloaded into the program, to fail or kill it at its Nth call of a kind.
+/* Preloaded into the program, to fail, kill or delay it at its Nth call of a kind.
  *
  *   FAULT=disk:N    the Nth write, sync or rename fails for want of space
  *   FAULT=kill:N    SIGKILL comes at that call, after half of a write
+ *   FAULT=pause:N   the Nth rename of a checkpoint takes five seconds, as on a stalled disk
  *   FAULT=memory:N  the Nth allocation by the program's own code fails
  *   FAULT=site:N    the same, counting only the first allocation from each call stack
  *
@@ -21,7 +22,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { STACK_DEPTH = 6, SITE_SLOTS = 1 << 20 };
+enum { STACK_DEPTH = 6, SITE_SLOTS = 1 << 20, PAUSE_SECONDS = 5 };
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): glibc's names for its own allocator */
 void *__libc_malloc(size_t size);
@@ -87,6 +88,8 @@ int fdatasync(int descriptor) {
 }
 
 int rename(const char *from, const char *to) {
+    if (kind == 'p' && strstr(to, ".ckpt") && strikes(0))
+        sleep(PAUSE_SECONDS);
     return disk_fails(-1, NULL, 0) ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
 

@@ -63,3 +63,9 @@ def test_each_failed_host_allocation_gives_a_clear_error(squadtrain, faults):
     for outcome in struck_runs(squadtrain, faults, kind, job(squadtrain, "run", *flags, dev=True)):
         errors = [line for line in outcome.stderr.splitlines() if line.startswith("squadtrain: ")]
         assert outcome.status in (1, 2) and any("memory" in line for line in errors), outcome.stderr
+
+
+def test_a_stalled_disk_does_not_trip_the_gpus_timeout(emulated, faults):
+    flags = ("--max-steps", 3, "--layers", 1, "--self-check", "false", "--timeout", 1.5, "--save-steps", 1)
+    outcome = emulated(*job(emulated, "run", *flags), env={"EMU_GPUS": 2, "LD_PRELOAD": faults, "FAULT": "pause:1"})
+    assert "STRUCK" in outcome.stderr and outcome.result["steps"] == 3

@@ -2,11 +2,9 @@
 
 import itertools
 import json
-import os
 import re
 import shutil
 import signal
-import subprocess
 import time
 
 import pytest
@@ -48,22 +46,6 @@ def test_ctrl_c_works_during_a_hang(emulated, tmp_path):
         process.send_signal(signal.SIGINT)
         stderr = process.communicate(timeout=600)[1]
     assert process.returncode == 128 + signal.SIGINT and "GPU 1 made no progress" in stderr
-
-
-def test_slow_host_work_does_not_trip_the_timeout(emulated, tmp_path):
-    """The checkpoint's temporary name is a pipe that nobody reads for a while, as a stalled disk would be."""
-    arguments = job(emulated, "run", *QUICK, "--timeout", 1.5, "--save-steps", 1)
-    run = train(emulated, "run", *QUICK, "--save-steps", 1, env={"EMU_GPUS": 2})
-    for path in (*run.checkpoints, run.path / "summary.json"):
-        path.unlink()
-    pipe = run.path / "checkpoints" / "step-00000001.ckpt.partial"
-    os.mkfifo(pipe)
-    with emulated.start(*arguments, env={"EMU_GPUS": 2}) as process:
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(timeout=5)
-        assert pipe.read_bytes().startswith(b"SQTRAIN")
-        stderr = process.communicate()[1]
-    assert "cannot write" in stderr and "no progress" not in stderr  # a pipe cannot be synced
 
 
 @pytest.mark.parametrize(("kind", "fewest"), [("alloc", 30), ("copy", 20)])
