@@ -188,9 +188,9 @@ FAULTS = [
     Fault(
         "A pinned batch buffer is reused too early",
         "src/train/replica.c",
-        'if (!member_wait(member, inbox->used, inbox->step, "a pass through the model")) return NULL;',
+        "if (!await_inbox(replica, inbox)) return NULL;",
         "",
-        seeds("bf16"),
+        "tests/emu/test_seeds.py::test_a_step_may_have_more_passes_than_there_are_batch_buffers",
     ),
     Fault(
         "A bucket is reduced before backward has finished it",

@@ -1,4 +1,4 @@
-"""However the emulator orders legal work, a run on three GPUs leaves the same bytes.
+"""However the emulator orders legal work, a run leaves the same bytes.
 
 EMU_SEEDS=200 tries that many seeds, in place of a few.
 """
@@ -32,9 +32,7 @@ def fingerprint(folder):
     return {"steps": [(line["loss"], line["grad_norm"]) for line in lines if "loss" in line], **digests}
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp32"])
-def test_every_seed_gives_the_same_bytes(emulated, fixtures, tmp_path, precision):
-    """The 27 windows make steps of 13, 13 and 1, so two GPUs also sit out a step."""
+def assert_every_seed_agrees(emulated, fixtures, tmp_path, precision, gpus):
     model = fixtures / "models" / "bert"
     write_questions(tmp_path / "questions.jsonl", model / "vocab.txt")
     flags = (
@@ -45,7 +43,17 @@ def test_every_seed_gives_the_same_bytes(emulated, fixtures, tmp_path, precision
     )
     results = []
     for seed in range(SEEDS):
-        emulated("--model", model, *flags.split(), env={"EMU_GPUS": 3, "EMU_SEED": seed})
+        emulated("--model", model, *flags.split(), env={"EMU_GPUS": gpus, "EMU_SEED": seed})
         results.append(fingerprint(tmp_path / "run"))
         assert results[seed] == results[0], f"seed {seed}"
     assert len(results[0]["steps"]) == 4
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp32"])
+def test_every_seed_gives_the_same_bytes(emulated, fixtures, tmp_path, precision):
+    """The 27 windows make steps of 13, 13 and 1, so two GPUs also sit out a step."""
+    assert_every_seed_agrees(emulated, fixtures, tmp_path, precision, gpus=3)
+
+
+def test_a_step_may_have_more_passes_than_there_are_batch_buffers(emulated, fixtures, tmp_path):
+    assert_every_seed_agrees(emulated, fixtures, tmp_path, "bf16", gpus=1)
